@@ -1,0 +1,52 @@
+#pragma once
+
+// What an op needs in order to be differentiable.
+
+#include <functional>
+#include <initializer_list>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "spool/tensor/tensor.hpp"
+
+namespace spool {
+
+/// One gradient for each input of an op. One that is not needed may be left undefined.
+using Gradients = std::vector<Tensor>;
+
+/// For each input of an op, whether some source depends on its gradient.
+using Needs = std::span<const char>;
+
+/// Turns the gradient of an op's output into those of its inputs. Written in ops, it is differentiable
+/// itself. A gradient may have the shape that its input was broadcast to: the tape sums it back.
+using GradientRule = std::function<Gradients(const Tensor& dy, Needs needs)>;
+
+using TensorRef = std::reference_wrapper<const Tensor>;
+
+namespace detail {
+bool is_tracked(std::span<const TensorRef> inputs);
+void record(const Tensor& output, std::span<const TensorRef> inputs, GradientRule rule);
+}  // namespace detail
+
+/// Tells each of this thread's recording tapes that tracks one of `inputs` how `output`, a new tensor,
+/// came from them. An input may be undefined.
+template <class Rule>
+Tensor record(const Tensor& output, std::initializer_list<TensorRef> inputs, Rule&& rule) {
+  if (detail::is_tracked(inputs)) detail::record(output, inputs, std::forward<Rule>(rule));
+  return output;
+}
+
+/// How many tapes are recording on this thread.
+int recording_tapes();
+
+/// Whether a fused op must give way to its composed twin: its saved by-products would look constant to
+/// a second tape, and its choices are hidden from the gradient checker.
+bool needs_composed_twin();
+
+/// Passes a choice that an op made from its input's values or by chance: a ReLU's mask, a pool's
+/// winners, a dropout mask. While the gradient checker perturbs the input, this gives back the choice
+/// made at the base point instead.
+Tensor pinned(Tensor choice);
+
+}  // namespace spool

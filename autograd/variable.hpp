@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "spool/tensor/tensor.hpp"
+
+namespace spool {
+
+struct VariableOptions {
+  bool trainable = true;
+  std::string name = "variable";
+};
+
+/// A handle to a tensor that changes, such as a weight. Copies share it.
+///
+/// A change never alters a Tensor that was read earlier, so saved activations and snapshots are safe.
+class Variable {
+ public:
+  explicit Variable(const Tensor& initial, VariableOptions options = {});
+
+  /// The current value, as tapes see it: they record what is computed from a trainable one.
+  operator Tensor() const { return state_->value; }
+  /// A snapshot, which is a constant to tapes.
+  Tensor value() const { return state_->value.detached(); }
+
+  const Shape& shape() const { return state_->value.shape(); }
+  DType dtype() const { return state_->value.dtype(); }
+  const std::string& name() const { return state_->name; }
+  bool trainable() const { return state_->value.trainable_; }
+  void set_trainable(bool trainable) const;
+
+  /// Replaces the value with one of the same shape and dtype.
+  void assign(const Tensor& value) const;
+  /// The value, for a kernel to overwrite at once: the same buffer if nothing else holds it, else a copy.
+  Tensor& overwrite() const;
+
+  /// Whether both are handles to the same variable.
+  bool is(const Variable& other) const { return state_ == other.state_; }
+  /// The same for all handles to one variable, while any of them lives: a key for maps.
+  const void* identity() const { return state_.get(); }
+
+ private:
+  struct State {
+    Tensor value;
+    std::string name;
+  };
+  void adopt(Tensor value) const;
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace spool
+
+template <>
+struct fmt::formatter<spool::Variable> : spool::FormatsAsString {};

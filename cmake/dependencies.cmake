@@ -1,0 +1,14 @@
+# Every library comes from the system. Only xtensor, xtl and fmt appear in public headers.
+
+find_package(xtl REQUIRED)
+find_package(xtensor REQUIRED)
+find_package(fmt REQUIRED)
+target_link_libraries(spool PUBLIC xtensor xtl fmt::fmt)
+
+find_package(Threads REQUIRED)
+find_package(hwy REQUIRED)
+target_link_libraries(spool PRIVATE Threads::Threads hwy::hwy)
+# The kernels keep vectors in arrays, which the length-agnostic sets forbid; Arm uses NEON. Of the x86
+# sets, AVX-512, AVX2 and SSE4 are built: the others add nothing that the kernels use.
+target_compile_definitions(spool PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

@@ -1,0 +1,30 @@
+# The spool::spool target, made of every source in SPOOL_FOLDERS.
+
+function(spool_add_warnings target)
+  if(SPOOL_STRICT)
+    target_compile_options(${target} PRIVATE -Wall -Wextra -Werror ${ARGN})
+  endif()
+endfunction()
+
+add_library(spool)
+add_library(spool::spool ALIAS spool)
+target_compile_features(spool PUBLIC cxx_std_20)
+spool_add_warnings(spool -Wconversion)
+
+# Headers sit beside their sources. Links put them under spool/, so that no bare folder name such as
+# "data" reaches a user's include path.
+set(include_root ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${include_root}/spool)
+foreach(entry IN LISTS SPOOL_FOLDERS ITEMS spool.hpp)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${include_root}/spool/${entry} SYMBOLIC)
+endforeach()
+target_include_directories(spool PUBLIC $<BUILD_INTERFACE:${include_root}>)
+
+foreach(folder IN LISTS SPOOL_FOLDERS)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  target_sources(spool PRIVATE ${sources})
+  # Only the kernels gain from -O3; the rest is smaller and builds sooner without it.
+  if(NOT folder STREQUAL "kernels")
+    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  endif()
+endforeach()

@@ -1,0 +1,17 @@
+#pragma once
+
+// This folder holds the inner loops, which Highway compiles once for each instruction set. Each is a
+// job: a plain struct of pointers and sizes that `run` carries out on the calling thread. Shapes,
+// blocking and threads stay outside, in code that is compiled once.
+
+#include <variant>
+
+#include "spool/tensor/dtype.hpp"
+
+namespace spool::kernels::cpu::simd {
+
+/// Any of `Jobs`, in float32 or float64: one type, so that one dispatch table serves a whole file.
+template <template <class> class... Jobs>
+using AnyOf = std::variant<Jobs<float>..., Jobs<double>...>;
+
+}  // namespace spool::kernels::cpu::simd

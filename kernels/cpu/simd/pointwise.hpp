@@ -1,0 +1,30 @@
+#pragma once
+
+#include "spool/kernels/cpu/simd/jobs.hpp"
+#include "spool/kernels/pointwise.hpp"
+
+namespace spool::kernels::cpu::simd {
+
+/// y = function(x); they may be the same buffer.
+template <class T>
+struct Map {
+  Pointwise function;
+  const T* x;
+  T* y;
+  Index size;
+};
+
+/// dx = dy * slope, as kernels::map_gradient; dx may be dy.
+template <class T>
+struct MapGradient {
+  Pointwise function;
+  const T* saved;
+  const T* dy;
+  T* dx;
+  Index size;
+};
+
+using PointwiseJob = AnyOf<Map, MapGradient>;
+void run(const PointwiseJob& job);
+
+}  // namespace spool::kernels::cpu::simd

@@ -1,0 +1,92 @@
+// What every per-target file shares. Include it after <hwy/foreach_target.h>, which compiles the
+// including file once for each instruction set; the guard lets it in once for each.
+#if defined(SPOOL_SIMD_VECTOR_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_SIMD_VECTOR_INL
+#undef SPOOL_SIMD_VECTOR_INL
+#else
+#define SPOOL_SIMD_VECTOR_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <type_traits>
+
+#include "spool/tensor/shape.hpp"
+
+/// Marks a lambda that handles vectors, so that it is compiled for the target and inlined.
+#define SPOOL_INLINE HWY_ATTR __attribute__((always_inline))
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vec = hn::Vec<Tag<T>>;
+template <class T>
+inline constexpr Index lanes = static_cast<Index>(hn::MaxLanes(Tag<T>()));
+
+inline constexpr Index registers = HWY_ARCH_ARM_A64 || HWY_MAX_BYTES == 64 ? 32 : 16;
+
+/// The lane count of a full vector, as a type: loads and stores that are given it need no test.
+template <class T>
+using Whole = std::integral_constant<Index, lanes<T>>;
+
+template <class T>
+HWY_INLINE Vec<T> splat(T value) {
+  return hn::Set(Tag<T>(), value);
+}
+
+// A partial vector moves by halves, because masked moves may fault and masked stores are slow on AVX2.
+// The ops on halves are found by their arguments, since the scalar target does not declare them.
+
+template <class D>
+HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, Index count) {
+  if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::Zero(d);
+  } else {
+    const hn::Half<D> half;
+    constexpr auto size = static_cast<Index>(hn::MaxLanes(hn::Half<D>()));
+    if (count < size) return ZeroExtendVector(d, load_part(half, from, count));
+    return Combine(d, load_part(half, from + size, count - size), hn::LoadU(half, from));
+  }
+}
+
+template <class D>
+HWY_INLINE void store_part(D /*d*/, hn::Vec<D> value, hn::TFromD<D>* to, Index count) {
+  if constexpr (hn::MaxLanes(D()) > 1) {
+    const hn::Half<D> half;
+    constexpr auto size = static_cast<Index>(hn::MaxLanes(hn::Half<D>()));
+    if (count < size) return store_part(half, hn::LowerHalf(half, value), to, count);
+    hn::StoreU(hn::LowerHalf(half, value), half, to);
+    store_part(half, UpperHalf(half, value), to + size, count - size);
+  }
+}
+
+/// Loads `count` elements, at most a vector's worth, and touches no others. The other lanes are zero.
+template <class T, class Count = Whole<T>>
+HWY_INLINE Vec<T> load(const T* from, Count count = {}) {
+  return count == lanes<T> ? hn::LoadU(Tag<T>(), from) : load_part(Tag<T>(), from, count);
+}
+
+/// Stores the first `count` lanes.
+template <class T, class Count = Whole<T>>
+HWY_INLINE void store(Vec<T> value, T* to, Count count = {}) {
+  if (count == lanes<T>) return hn::StoreU(value, Tag<T>(), to);
+  store_part(Tag<T>(), value, to, count);
+}
+
+/// Calls `step(offset, count)` for each vector of `size` elements; only the last count can be partial.
+template <class T, class Step>
+HWY_INLINE void for_each_vector(Index size, const Step& step) {
+  Index offset = 0;
+  for (; offset + lanes<T> <= size; offset += lanes<T>) step(offset, Whole<T>());
+  if (offset < size) step(offset, size - offset);
+}
+
+}  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,79 @@
+#include "spool/kernels/cpu/thread_count.hpp"
+
+#include <sched.h>
+
+#include <atomic>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "spool/kernels/threads.hpp"
+#include "spool/tensor/shape.hpp"
+
+namespace spool {
+namespace {
+
+using kernels::cpu::max_threads;
+
+std::string read_text(const std::string& path) {
+  std::ostringstream text;
+  text << std::ifstream(path).rdbuf();
+  return text.str();
+}
+
+/// `limit` is "QUOTA PERIOD", where a quota of "max" or -1 means none.
+Index cores_in(const std::string& limit) {
+  Index quota = 0;
+  Index period = 0;
+  std::istringstream(limit) >> quota >> period;
+  return quota > 0 && period > 0 ? ceil_div(quota, period) : max_threads;
+}
+
+int affinity_cores() {
+#ifdef CPU_COUNT
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+int default_threads() {
+  return std::min(affinity_cores(),
+                  kernels::cpu::cgroup_cores("/sys/fs/cgroup", read_text("/proc/self/cgroup")));
+}
+
+std::atomic<int>& thread_count() {
+  static std::atomic<int> count = default_threads();
+  return count;
+}
+
+}  // namespace
+
+int kernels::cpu::cgroup_cores(const std::string& root, const std::string& membership) {
+  Index cores = max_threads;
+  std::istringstream lines(membership);
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t slash = line.find('/');
+    if (slash == std::string::npos) continue;
+    for (std::string group = line.substr(slash) + '/'; !group.empty();) {
+      group.erase(group.rfind('/'));
+      const std::string version1 = fmt::format("{}/cpu{}/cpu.cfs_", root, group);
+      cores =
+          std::min({cores, cores_in(read_text(root + group + "/cpu.max")),
+                    cores_in(read_text(version1 + "quota_us") + ' ' + read_text(version1 + "period_us"))});
+    }
+  }
+  return static_cast<int>(cores);
+}
+
+int num_threads() { return thread_count().load(std::memory_order_relaxed); }
+
+void set_num_threads(int count) {
+  if (count < 0 || count > max_threads) {
+    fail("set_num_threads: the count must be from 1 to {}, or 0 for the default; received {}", max_threads,
+         count);
+  }
+  thread_count() = count == 0 ? default_threads() : count;
+}
+
+}  // namespace spool

@@ -1,0 +1,19 @@
+#include <locale>
+#include <ostream>
+#include <sstream>
+
+#include "spool/tensor/xtensor.hpp"
+
+namespace spool {
+
+std::string to_string(const Tensor& tensor) {
+  if (!tensor.defined()) return "undefined";
+  std::ostringstream text;
+  text.imbue(std::locale::classic());
+  visit(tensor.dtype(), [&]<class T>(T) { text << tensor.array<T>(); });
+  return fmt::format("{} shape={} dtype={}", text.str(), tensor.shape(), tensor.dtype());
+}
+
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) { return stream << to_string(tensor); }
+
+}  // namespace spool

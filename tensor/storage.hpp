@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "spool/tensor/shape.hpp"
+
+namespace spool::detail {
+
+/// Owns the elements that tensors share: an xtensor container, pooled or moved in by the user.
+class Storage {
+ public:
+  using Form = std::shared_ptr<const void>;
+
+  Storage();
+  virtual ~Storage();
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  static std::shared_ptr<Storage> allocate(std::size_t bytes);
+  virtual void* data() = 0;
+
+  /// Forgets the derived forms and keeps those made from now on. Only for the storage's sole owner.
+  void reset_forms();
+  /// What `make` gives, or gave for the same key. Nothing is kept before the first reset_forms().
+  Form form(const void* origin, const Shape& shape, const Shape& key, const std::function<Form()>& make);
+
+ private:
+  struct Forms;
+  std::unique_ptr<Forms> forms_;
+};
+
+template <class Container>
+class StorageIn final : public Storage {
+ public:
+  template <class... Args>
+  explicit StorageIn(Args&&... arguments) : container_(std::forward<Args>(arguments)...) {}
+  void* data() override { return container_.data(); }
+
+ private:
+  alignas(Container) alignas(double) Container container_;
+};
+
+}  // namespace spool::detail

@@ -1,0 +1,83 @@
+#include "spool/tensor/tensor.hpp"
+
+#include <atomic>
+#include <cmath>
+#include <limits>
+
+namespace spool {
+namespace {
+
+/// Threads draw ids in blocks, so that making a tensor touches no shared cache line.
+std::uint64_t new_id() {
+  constexpr std::uint64_t block = 4096;
+  static std::atomic<std::uint64_t> next_block{block};
+  thread_local std::uint64_t next = 0;
+  if (next % block == 0) next = next_block.fetch_add(block, std::memory_order_relaxed);
+  return next++;
+}
+
+}  // namespace
+
+Tensor::Tensor(const Shape& shape, DType dtype, std::shared_ptr<detail::Storage> storage)
+    : storage_(std::move(storage)),
+      data_(storage_->data()),
+      shape_(shape),
+      size_(shape.size()),
+      id_(new_id()),
+      dtype_(dtype) {}
+
+Tensor Tensor::uninitialized(const Shape& shape, DType dtype) {
+  return {shape, dtype, detail::Storage::allocate(static_cast<std::size_t>(shape.size() * size_of(dtype)))};
+}
+
+Tensor Tensor::full(const Shape& shape, double value, DType dtype) {
+  Tensor result = uninitialized(shape, dtype);
+  visit(dtype, [&]<class T>(T) {
+    using Limits = std::numeric_limits<T>;
+    if (Limits::is_integer &&
+        !(value == std::trunc(value) && value >= Limits::lowest() && value <= Limits::max())) {
+      fail("{} cannot hold the value {}; convert the tensor with ops::cast", dtype, value);
+    }
+    std::fill_n(result.mutable_data<T>(), result.size(), static_cast<T>(value));
+  });
+  return result;
+}
+
+std::span<const std::byte> Tensor::bytes() const {
+  return {static_cast<const std::byte*>(data_), static_cast<std::size_t>(size_ * size_of(dtype_))};
+}
+
+std::span<std::byte> Tensor::mutable_bytes() { return {static_cast<std::byte*>(data_), bytes().size()}; }
+
+Tensor Tensor::detached() const {
+  Tensor result = *this;
+  result.id_ = new_id();
+  result.trainable_ = false;
+  return result;
+}
+
+Tensor Tensor::view(const Shape& shape) const {
+  if (shape.size() != size_) fail("reshape: shape {} cannot become {}: their sizes differ", shape_, shape);
+  Tensor result = detached();
+  result.shape_ = shape;
+  return result;
+}
+
+Tensor Tensor::rows(Index first, Index count) const {
+  if (first < 0 || count < 0 || count > shape_[0] - first) {
+    fail("rows: {} rows from row {} do not lie within the shape {}", count, first, shape_);
+  }
+  const Index row_size = shape_.slice(1).size();
+  Tensor result = detached();
+  result.shape_[0] = count;
+  result.size_ = count * row_size;
+  result.data_ = static_cast<std::byte*>(data_) + first * row_size * size_of(dtype_);
+  return result;
+}
+
+void Tensor::refuse_access(DType wanted) const {
+  if (!defined()) fail("the tensor is undefined: it was default-constructed or moved from");
+  fail("the tensor holds {}, not {}; convert it with ops::cast", dtype_, wanted);
+}
+
+}  // namespace spool

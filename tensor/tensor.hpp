@@ -1,0 +1,139 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "spool/tensor/dtype.hpp"
+#include "spool/tensor/shape.hpp"
+#include "spool/tensor/storage.hpp"
+
+namespace xt {
+template <class Derived>
+class xexpression;  // NOLINT(readability-identifier-naming)
+}
+
+namespace spool {
+
+template <class Derived>
+void match_expression(const xt::xexpression<Derived>&);
+
+/// An xtensor container, view or lazy expression.
+template <class T>
+concept Expression = requires(const T& value) {
+  spool::match_expression(value);
+};
+
+/// A handle to an immutable, contiguous, row-major array. Copies share the elements.
+///
+/// The members that speak xtensor are defined in <spool/tensor/xtensor.hpp>.
+class Tensor {
+ public:
+  /// An undefined tensor, which stands for "none": no bias, no gradient.
+  Tensor() = default;
+
+  /// Evaluates an expression, or takes over a container that is moved in. bool becomes uint8, and other
+  /// integers become int32 if they fit.
+  template <Expression E>
+  Tensor(E&& expression);  // NOLINT(bugprone-forwarding-reference-overload): the concept excludes Tensor
+
+  /// A copy of `values`, in row-major order.
+  template <Element T>
+  Tensor(const Shape& shape, const std::vector<T>& values) : Tensor(uninitialized(shape, dtype_of<T>)) {
+    if (std::ssize(values) != size_) fail("Tensor: {} values do not fill the shape {}", values.size(), shape);
+    std::copy(values.begin(), values.end(), mutable_data<T>());
+  }
+
+  /// `value` in every element. An integer dtype must hold it exactly.
+  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
+  /// For its maker to fill through mutable_data() before anyone else sees it.
+  static Tensor uninitialized(const Shape& shape, DType dtype);
+
+  bool defined() const { return storage_ != nullptr; }
+  const Shape& shape() const { return shape_; }
+  int rank() const { return shape_.rank(); }
+  Index size() const { return size_; }
+  DType dtype() const { return dtype_; }
+
+  /// A read-only xtensor view of the elements, which it keeps alive. `T` must be the dtype.
+  template <Element T>
+  auto array() const;
+  /// The elements, valid while this tensor or a copy lives. `T` must be the dtype.
+  template <Element T>
+  const T* data() const {
+    if (dtype_ != dtype_of<T> || !defined()) refuse_access(dtype_of<T>);
+    return static_cast<const T*>(data_);
+  }
+  template <Element T>
+  T* mutable_data() {
+    return const_cast<T*>(data<T>());
+  }
+  std::span<const std::byte> bytes() const;
+  std::span<std::byte> mutable_bytes();
+
+  /// The only element, converted to `T`.
+  template <class T = double>
+  T item() const {
+    if (size_ != 1) fail("item: the tensor must have one element; its shape is {}", shape_);
+    return visit(dtype_, [&]<class Stored>(Stored) { return static_cast<T>(*data<Stored>()); });
+  }
+  /// The elements in row-major order, converted to `T`.
+  template <class T = double>
+  std::vector<T> to_vector() const {
+    return visit(
+        dtype_, [&]<class Stored>(Stored) { return std::vector<T>(data<Stored>(), data<Stored>() + size_); });
+  }
+
+  // Views share the elements and are new values to a tape: no gradient flows through them. The
+  // differentiable ones are ops::reshape and ops::slice.
+
+  /// The same elements under another shape of the same size.
+  Tensor view(const Shape& shape) const;
+  /// `count` entries of the first axis, from `first`.
+  Tensor rows(Index first, Index count) const;
+  /// The same elements and shape.
+  Tensor detached() const;
+
+  /// What tapes know this value by. Copies share it.
+  std::uint64_t id() const { return id_; }
+  /// Whether this is the value of a trainable Variable, which tapes watch unasked.
+  bool is_trainable() const { return trainable_; }
+
+  /// A form of these elements that a kernel prepares, such as packed weights; `key` says which. For a
+  /// Variable's value it is made once and kept until the variable changes.
+  template <class Make>
+  std::shared_ptr<const std::invoke_result_t<Make>> derived(const Shape& key, const Make& make) const {
+    using Form = std::invoke_result_t<Make>;
+    return std::static_pointer_cast<const Form>(
+        storage_->form(data_, shape_, key, [&make] { return std::make_shared<const Form>(make()); }));
+  }
+
+ private:
+  friend class Variable;
+
+  Tensor(const Shape& shape, DType dtype, std::shared_ptr<detail::Storage> storage);
+  [[noreturn]] void refuse_access(DType wanted) const;
+
+  std::shared_ptr<detail::Storage> storage_;
+  void* data_ = nullptr;
+  Shape shape_;
+  Index size_ = 0;
+  std::uint64_t id_ = 0;
+  DType dtype_ = DType::float32;
+  bool trainable_ = false;
+};
+
+/// The elements as xtensor prints them, then the shape and dtype.
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+}  // namespace spool
+
+template <>
+struct fmt::formatter<spool::Tensor> : spool::FormatsAsString {};

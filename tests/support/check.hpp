@@ -1,0 +1,34 @@
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "spool/tensor/tensor.hpp"
+
+namespace spool::test {
+
+/// The outcome of a comparison; doctest prints the reason when a CHECK of it fails.
+struct Verdict {
+  bool holds = true;
+  std::string reason{};
+  explicit operator bool() const { return holds; }
+};
+doctest::String toString(const Verdict& verdict);  // NOLINT(readability-identifier-naming): doctest's hook
+
+/// Whether each element is within `tolerance * (1 + |expected|)`. NaN matches NaN.
+Verdict close(const Tensor& actual, const std::vector<double>& expected, double tolerance = 1e-6);
+/// The same, and the shapes are equal.
+Verdict close(const Tensor& actual, const Tensor& expected, double tolerance = 1e-6);
+
+/// Whether `action` throws a spool::Error whose message holds each of `parts`.
+Verdict refuses(const std::function<void()>& action, const std::vector<std::string>& parts);
+
+/// A tensor of `values`, in row-major order.
+Tensor tensor(const Shape& shape, const std::vector<double>& values, DType dtype = DType::float32);
+/// Standard normal values that depend on `seed` alone.
+Tensor noise(const Shape& shape, unsigned seed, DType dtype = DType::float32);
+
+}  // namespace spool::test
