@@ -12,3 +12,11 @@ target_link_libraries(spool PRIVATE Threads::Threads hwy::hwy)
 # sets, AVX-512, AVX2 and SSE4 are built: the others add nothing that the kernels use.
 target_compile_definitions(spool PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+# Debian's CMake package for libzip needs its command-line tools, and the others have none.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(SPOOL_FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib libzip libturbojpeg spng libexif)
+find_path(SPOOL_CSV_INCLUDE_DIR csv.h REQUIRED)
+find_library(SPOOL_CSV_LIBRARY csv REQUIRED)
+target_include_directories(spool SYSTEM PRIVATE ${SPOOL_CSV_INCLUDE_DIR})
+target_link_libraries(spool PRIVATE PkgConfig::SPOOL_FILE_LIBRARIES ${SPOOL_CSV_LIBRARY})
