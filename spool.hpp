@@ -7,4 +7,8 @@
 
 #include "spool/kernels/threads.hpp"
 
+#include "spool/autograd/gradcheck.hpp"
+#include "spool/autograd/ops.hpp"
+#include "spool/autograd/random.hpp"
+#include "spool/autograd/tape.hpp"
 #include "spool/autograd/variable.hpp"

@@ -49,4 +49,11 @@ bool needs_composed_twin();
 /// made at the base point instead.
 Tensor pinned(Tensor choice);
 
+/// Whether the gradient checker is keeping or replaying choices on this thread.
+bool choices_are_pinned();
+
+/// Marks `gradient`, which `op` computed from `inputs` without ops, as one that has no derivative: a tape
+/// that needs it throws, where it would otherwise take the gradient for a constant.
+Tensor not_differentiable(std::string_view op, const Tensor& gradient, std::span<const TensorRef> inputs);
+
 }  // namespace spool

@@ -12,6 +12,33 @@ enum class Function {
   relu,  ///< `alpha * x` below 0, and at most `limit`: also leaky ReLU and ReLU6
   tanh,
   sigmoid,
+  elu,  ///< `alpha * (exp(x) - 1)` below 0
+  selu,
+  gelu,
+  gelu_tanh,  ///< GELU's approximation by tanh
+  silu,
+  hard_sigmoid,
+  hard_silu,
+  softplus,
+  softsign,
+  mish,
+  exp,
+  expm1,
+  log,
+  log1p,
+  sqrt,
+  rsqrt,
+  square,
+  reciprocal,
+  negative,
+  abs,
+  sin,
+  cos,
+  erf,
+  sign,
+  floor,
+  ceil,
+  round,  ///< a half goes to the even neighbour
 };
 
 struct Pointwise {
@@ -20,8 +47,14 @@ struct Pointwise {
   double limit = std::numeric_limits<double>::infinity();
 };
 
+/// The name of the op, for messages.
+std::string_view name_of(Function function);
+
 /// Whether the slope follows from the output, so that a backward pass need not keep the input.
 bool slope_from_output(const Pointwise& function);
+
+/// A rough cost of one float32 element in cycles, for parallel_for.
+Index cycles_of(Function function);
 
 Tensor map(const Pointwise& function, const Tensor& x);
 

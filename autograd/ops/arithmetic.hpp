@@ -1,0 +1,87 @@
+#pragma once
+
+// Ops of two or three operands, which broadcast by NumPy's rule. Tensors must have the same dtype, and a
+// number takes theirs. Integers wrap around.
+
+#include <type_traits>
+#include <utility>
+
+#include "spool/autograd/variable.hpp"
+
+namespace spool {
+
+/// A tensor, a variable or a number.
+class Operand {
+ public:
+  Operand(Tensor tensor) : tensor_(std::move(tensor)) {}
+  Operand(const Variable& variable) : tensor_(variable) {}
+  template <Expression E>
+  Operand(const E& expression) : tensor_(expression) {}
+  template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
+  Operand(Number number) : number_(static_cast<double>(number)), is_number_(true) {}
+
+  /// As a tensor. A number takes the dtype of `other`, or float32 if that is a number too.
+  const Tensor& beside(const Operand& other) const;
+
+ private:
+  mutable Tensor tensor_;
+  double number_ = 0;
+  bool is_number_ = false;
+};
+
+namespace ops {
+
+Tensor add(const Operand& x1, const Operand& x2);
+Tensor subtract(const Operand& x1, const Operand& x2);
+Tensor multiply(const Operand& x1, const Operand& x2);
+/// For floats only, as is power.
+Tensor divide(const Operand& x1, const Operand& x2);
+Tensor power(const Operand& x1, const Operand& x2);
+/// `x1 * x2`, but 0 wherever `x2` is 0, even if `x1` is infinite or NaN.
+Tensor multiply_no_nan(const Operand& x1, const Operand& x2);
+/// `x1 / x2`, but 0 wherever `x2` is 0.
+Tensor divide_no_nan(const Operand& x1, const Operand& x2);
+
+/// NaN wins, and equal operands share the gradient.
+Tensor maximum(const Operand& x1, const Operand& x2);
+Tensor minimum(const Operand& x1, const Operand& x2);
+/// `x` within the bounds. At a bound, `x` takes the whole gradient.
+Tensor clip(const Tensor& x, const Operand& x_min, const Operand& x_max);
+
+/// `x1` where `condition` is not zero, and `x2` elsewhere.
+Tensor where(const Tensor& condition, const Operand& x1, const Operand& x2);
+
+// Truth values are uint8: 1 or 0.
+
+Tensor equal(const Operand& x1, const Operand& x2);
+Tensor not_equal(const Operand& x1, const Operand& x2);
+Tensor less(const Operand& x1, const Operand& x2);
+Tensor less_equal(const Operand& x1, const Operand& x2);
+Tensor greater(const Operand& x1, const Operand& x2);
+Tensor greater_equal(const Operand& x1, const Operand& x2);
+Tensor logical_and(const Tensor& x1, const Tensor& x2);
+Tensor logical_or(const Tensor& x1, const Tensor& x2);
+Tensor logical_not(const Tensor& x);
+Tensor isnan(const Tensor& x);
+Tensor isfinite(const Tensor& x);
+
+}  // namespace ops
+
+inline Tensor operator+(const Operand& x1, const Operand& x2) { return ops::add(x1, x2); }
+inline Tensor operator-(const Operand& x1, const Operand& x2) { return ops::subtract(x1, x2); }
+inline Tensor operator*(const Operand& x1, const Operand& x2) { return ops::multiply(x1, x2); }
+inline Tensor operator/(const Operand& x1, const Operand& x2) { return ops::divide(x1, x2); }
+inline Tensor operator<(const Operand& x1, const Operand& x2) { return ops::less(x1, x2); }
+inline Tensor operator<=(const Operand& x1, const Operand& x2) { return ops::less_equal(x1, x2); }
+inline Tensor operator>(const Operand& x1, const Operand& x2) { return ops::greater(x1, x2); }
+inline Tensor operator>=(const Operand& x1, const Operand& x2) { return ops::greater_equal(x1, x2); }
+Tensor operator-(const Tensor& x);
+
+// These point the handle at a new tensor. Its copies keep the old one.
+
+inline Tensor& operator+=(Tensor& x1, const Operand& x2) { return x1 = x1 + x2; }
+inline Tensor& operator-=(Tensor& x1, const Operand& x2) { return x1 = x1 - x2; }
+inline Tensor& operator*=(Tensor& x1, const Operand& x2) { return x1 = x1 * x2; }
+inline Tensor& operator/=(Tensor& x1, const Operand& x2) { return x1 = x1 / x2; }
+
+}  // namespace spool

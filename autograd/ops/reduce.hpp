@@ -1,0 +1,35 @@
+#pragma once
+
+// Ops that combine the elements along axes.
+
+#include "spool/tensor/tensor.hpp"
+
+namespace spool::ops {
+
+struct ReduceOptions {
+  Ints axis{};            ///< `1`, `{1, 2}` or `-1`; all axes, if not given
+  bool keepdims = false;  ///< leave the reduced axes in place, with size 1
+};
+
+/// uint8, such as a comparison's result, sums to int32. So does its product.
+Tensor sum(const Tensor& x, const ReduceOptions& options = {});
+Tensor prod(const Tensor& x, const ReduceOptions& options = {});
+/// The mean of integers is float32.
+Tensor mean(const Tensor& x, const ReduceOptions& options = {});
+/// Divides by n, and subtracts the mean before it squares.
+Tensor var(const Tensor& x, const ReduceOptions& options = {});
+Tensor std(const Tensor& x, const ReduceOptions& options = {});
+Tensor logsumexp(const Tensor& x, const ReduceOptions& options = {});
+
+/// NaN wins, and equal winners share the gradient evenly.
+Tensor max(const Tensor& x, const ReduceOptions& options = {});
+Tensor min(const Tensor& x, const ReduceOptions& options = {});
+
+/// The int32 position of the first winner along one axis, or in the flattened tensor.
+Tensor argmax(const Tensor& x, const ReduceOptions& options = {});
+Tensor argmin(const Tensor& x, const ReduceOptions& options = {});
+
+Tensor softmax(const Tensor& x, int axis = -1);
+Tensor log_softmax(const Tensor& x, int axis = -1);
+
+}  // namespace spool::ops
