@@ -1,0 +1,77 @@
+#include "spool/kernels/cpu/simd/optimizer.hpp"
+
+#include "spool/kernels/cpu/parallel.hpp"
+
+namespace spool::kernels {
+namespace {
+
+constexpr Index piece_size = 4096;
+
+/// A run of one target's elements: the unit that threads share out.
+struct Piece {
+  std::size_t target;
+  Index offset;
+  Index size;
+};
+
+std::vector<Piece> cut(std::span<const UpdateTarget> targets) {
+  std::vector<Piece> pieces;
+  pieces.reserve(4 * targets.size());
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    const Index size = targets[i].gradient->size();
+    for (Index offset = 0; offset < size; offset += piece_size) {
+      pieces.push_back({i, offset, std::min(piece_size, size - offset)});
+    }
+  }
+  return pieces;
+}
+
+/// Calls `body(zero of the element type, piece number)` for each piece. Both kernels share the pieces out
+/// alike, so that an update finds in its thread's cache the gradients whose norm was just taken.
+template <class Body>
+void for_each_piece(std::span<const UpdateTarget> targets, const std::vector<Piece>& pieces,
+                    const Body& body) {
+  Index elements = 0;
+  for (const Piece& piece : pieces) elements += piece.size;
+  if (elements == 0) return;
+  cpu::parallel_for(std::ssize(pieces), elements / std::ssize(pieces), [&](Index begin, Index end) {
+    for (auto i = static_cast<std::size_t>(begin); i < static_cast<std::size_t>(end); ++i) {
+      visit_float("optimizer", targets[pieces[i].target].gradient->dtype(),
+                  [&](auto zero) { body(zero, i); });
+    }
+  });
+}
+
+}  // namespace
+
+void update(const Update& step, std::span<const UpdateTarget> targets) {
+  const std::vector<Piece> pieces = cut(targets);
+  for_each_piece(targets, pieces, [&]<class T>(T, std::size_t i) {
+    const Piece& piece = pieces[i];
+    const UpdateTarget& target = targets[piece.target];
+    const auto part = [&](Tensor* tensor) {
+      return tensor ? tensor->mutable_data<T>() + piece.offset : nullptr;
+    };
+    cpu::simd::run(cpu::simd::UpdateWeights<T>{
+        .step = &step,
+        .gradient = target.gradient->data<T>() + piece.offset,
+        .gradient_scale = static_cast<T>(target.gradient_scale),
+        .weight = part(target.weight),
+        .slots = {part(target.slots[0]), part(target.slots[1]), part(target.slots[2])},
+        .size = piece.size});
+  });
+}
+
+std::vector<double> squared_norms(std::span<const UpdateTarget> targets) {
+  const std::vector<Piece> pieces = cut(targets);
+  std::vector<double> sums(pieces.size());
+  for_each_piece(targets, pieces, [&]<class T>(T, std::size_t i) {
+    const T* gradient = targets[pieces[i].target].gradient->data<T>();
+    cpu::simd::run(cpu::simd::SumSquares<T>{gradient + pieces[i].offset, pieces[i].size, &sums[i]});
+  });
+  std::vector<double> norms(targets.size());
+  for (std::size_t i = 0; i < pieces.size(); ++i) norms[pieces[i].target] += sums[i];
+  return norms;
+}
+
+}  // namespace spool::kernels
