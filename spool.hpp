@@ -12,3 +12,8 @@
 #include "spool/autograd/random.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/autograd/variable.hpp"
+
+#include "spool/layers/layer.hpp"
+#include "spool/layers/registry.hpp"
+
+#include "spool/models/model.hpp"

@@ -17,13 +17,16 @@ struct VariableOptions {
 /// A change never alters a Tensor that was read earlier, so saved activations and snapshots are safe.
 class Variable {
  public:
+  /// No variable yet, such as a layer's weight before it is built. It reads as an undefined tensor.
+  Variable() = default;
   explicit Variable(const Tensor& initial, VariableOptions options = {});
 
   /// The current value, as tapes see it: they record what is computed from a trainable one.
-  operator Tensor() const { return state_->value; }
+  operator Tensor() const { return defined() ? state_->value : Tensor(); }
   /// A snapshot, which is a constant to tapes.
   Tensor value() const { return state_->value.detached(); }
 
+  bool defined() const { return state_ != nullptr; }
   const Shape& shape() const { return state_->value.shape(); }
   DType dtype() const { return state_->value.dtype(); }
   const std::string& name() const { return state_->name; }

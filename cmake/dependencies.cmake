@@ -20,3 +20,7 @@ find_path(SPOOL_CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(SPOOL_CSV_LIBRARY csv REQUIRED)
 target_include_directories(spool SYSTEM PRIVATE ${SPOOL_CSV_INCLUDE_DIR})
 target_link_libraries(spool PRIVATE PkgConfig::SPOOL_FILE_LIBRARIES ${SPOOL_CSV_LIBRARY})
+
+find_package(nlohmann_json REQUIRED)
+find_package(HDF5 REQUIRED COMPONENTS C)
+target_link_libraries(spool PRIVATE nlohmann_json::nlohmann_json HDF5::HDF5)

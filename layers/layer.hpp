@@ -1,0 +1,242 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "spool/autograd/random.hpp"
+#include "spool/autograd/variable.hpp"
+#include "spool/layers/activations.hpp"
+#include "spool/layers/config.hpp"
+#include "spool/layers/initializers.hpp"
+#include "spool/layers/regularizers.hpp"
+#include "spool/layers/symbolic.hpp"
+
+namespace spool {
+
+namespace ops {
+struct Block;
+}
+class LayerBase;
+
+struct CallOptions {
+  bool training = false;
+};
+
+/// The options that every layer has.
+struct LayerOptions {
+  std::string name{};  ///< by default the class's name in snake case, with a counter
+  bool trainable = true;
+};
+
+struct WeightOptions {
+  Initializer initializer = "glorot_uniform";
+  bool trainable = true;  ///< false for state that no optimizer may change, such as a moving mean
+  Regularizer regularizer{};
+};
+
+/// A handle to a layer: a copy shares the weights, and clone() does not.
+///
+/// A layer is built, which makes its weights, when it first sees an input. Its dtype is float64 if that
+/// input is, and else float32; later inputs are cast to it. A built layer may be called from several threads.
+class Layer {
+ public:
+  /// Takes over a layer of your own: `Layer scale = Scale();`.
+  template <std::derived_from<LayerBase> T>
+  Layer(T&& layer)  // NOLINT(bugprone-forwarding-reference-overload): a reference type derives from nothing
+      : Layer(std::make_shared<T>(std::forward<T>(layer)), &copy_of<T>) {}
+
+  /// Computes the only output.
+  Tensor operator()(const Tensor& input, const CallOptions& options = {}) const;
+  Tensor operator()(const std::vector<Tensor>& inputs, const CallOptions& options = {}) const;
+  /// Computes every output.
+  std::vector<Tensor> call(const std::vector<Tensor>& inputs, const CallOptions& options = {}) const;
+
+  /// Adds a use of the layer to a graph. A shape that does not fit fails here.
+  SymbolicTensor operator()(const SymbolicTensor& input) const;
+  SymbolicTensor operator()(const std::vector<SymbolicTensor>& inputs) const;
+  std::vector<SymbolicTensor> call(const std::vector<SymbolicTensor>& inputs) const;
+  /// The input and output of the layer's first use in a graph.
+  SymbolicTensor input() const;
+  SymbolicTensor output() const;
+
+  /// Makes the weights, if that is still to do. The shape includes the batch axis.
+  void build(const Shape& input_shape, DType dtype = DType::float32) const;
+  bool built() const;
+  /// Builds the layer if need be.
+  Shape compute_output_shape(const Shape& input_shape) const;
+
+  const std::string& name() const;
+  std::string class_name() const;
+  DType dtype() const;
+  /// The options, as Keras saves them.
+  Config get_config() const;
+
+  bool trainable() const;
+  /// Freezes or thaws the layer and all inside it. A frozen BatchNormalization runs as at inference.
+  void set_trainable(bool trainable) const;
+
+  /// In Keras's order, each once: the layer's own, the trainable kind first, then those of the layers in it.
+  std::vector<Variable> weights() const;
+  std::vector<Variable> trainable_weights() const;
+  std::vector<Variable> non_trainable_weights() const;
+  /// A snapshot of weights().
+  std::vector<Tensor> get_weights() const;
+  /// Changes every weight or, if a shape is wrong, none. Values are cast to the layer's dtype.
+  void set_weights(const std::vector<Tensor>& values) const;
+  Index count_params() const;
+  /// The regularizers' penalties on the trainable weights: scalars for training to add to the loss.
+  std::vector<Tensor> losses() const;
+  /// The random streams of this layer and all inside it. Their states and the weights make a resume exact.
+  std::vector<random::SeedGenerator> seed_generators() const;
+
+  /// A layer of the same options and name with its own copy of the weights, cast to `dtype` if one is given.
+  Layer clone(std::optional<DType> dtype = {}) const;
+
+  /// Whether both are handles to the same layer.
+  bool is(const Layer& other) const { return base_ == other.base_; }
+  LayerBase& base() const { return *base_; }
+  /// The object of your own class behind the handle, or null if it is of another class.
+  template <std::derived_from<LayerBase> T>
+  T* as() const {
+    return dynamic_cast<T*>(base_.get());
+  }
+
+ private:
+  friend class LayerBase;
+  using Copier = std::shared_ptr<LayerBase> (*)(const LayerBase&);
+
+  Layer(std::shared_ptr<LayerBase> base, Copier copier);
+  template <class T>
+  static std::shared_ptr<LayerBase> copy_of(const LayerBase& base) {
+    if constexpr (std::is_copy_constructible_v<T>) return std::make_shared<T>(static_cast<const T&>(base));
+    return nullptr;
+  }
+
+  std::shared_ptr<LayerBase> base_;
+};
+
+/// `Dense(name="dense", units=3, ...)`.
+std::string to_string(const Layer& layer);
+
+/// One use of a layer in a graph.
+struct LayerCall {
+  Layer layer;
+  std::vector<SymbolicTensor> inputs;
+  std::vector<Shape> shapes;  ///< of the outputs
+  DType dtype;
+
+  ~LayerCall();
+};
+
+/// A layer, taken apart for ops::block: one of its stages, then an activation.
+struct BlockPart {
+  /// In the block's order. `none` is a layer that is all activation.
+  enum class Stage { linear, norm, residual, none, pool };
+
+  Stage stage = Stage::none;
+  ActivationFunction activation{};
+};
+
+/// What a layer does. Derive from it, make weights in build() and compute in call():
+///
+///     class Scale : public spool::LayerBase {
+///       void build(const Shape& input) override { scale_ = add_weight("scale", {input[-1]}, {"ones"}); }
+///       Tensor call(const Tensor& x, bool training) const override { return x * scale_; }
+///       Variable scale_;
+///     };
+///
+/// An Error thrown by any of these members gets the layer's class and name in front.
+class LayerBase {
+ public:
+  explicit LayerBase(const LayerOptions& options = {});
+  /// A copy has the options of `other`, and is not built.
+  LayerBase(const LayerBase& other);
+  LayerBase& operator=(const LayerBase&) = delete;
+  virtual ~LayerBase();
+
+  /// Makes the weights, once. `input` includes the batch axis, and any size may be None.
+  virtual void build(const Shape& input);
+  /// `x` has the layer's dtype. By default this runs the layer's block_part().
+  virtual Tensor call(const Tensor& x, bool training) const;
+  /// By default this is found by calling the layer on zeros; override it to check the input or save that
+  /// time.
+  virtual Shape output_shape(const Shape& input) const;
+
+  // A layer of several inputs or outputs overrides these instead. By default they lead to the three above.
+
+  virtual void build_all(std::span<const Shape> inputs);
+  virtual std::vector<Tensor> call_all(std::span<const Tensor> inputs, bool training) const;
+  virtual std::vector<Shape> output_shapes(std::span<const Shape> inputs) const;
+
+  /// Lists the options, for saving, loading and printing.
+  virtual void fields(Fields& field);
+  /// Refuses bad options. It runs after construction, and again after loading.
+  virtual void validate();
+  /// By default the name given to register_layer, or else that of the C++ class.
+  virtual std::string class_name() const;
+  /// The Python module that has the class, or "" for a layer of your own.
+  virtual std::string keras_module() const;
+  /// Whether, at inference, each sample's output depends on that sample alone, and threads may call the
+  /// layer at once. predict then takes a few samples on each thread through the whole model.
+  virtual bool is_samplewise() const;
+
+  /// What the layer is to ops::block, if anything. A model's plan joins the parts of neighbouring layers.
+  virtual std::optional<BlockPart> block_part() const;
+  /// Sets that part's stage. A linear one starts its block, so it may also do work of its own on `x`.
+  virtual void fill_block(Tensor& x, ops::Block& block, bool training) const;
+
+  const std::string& name() const;
+  /// `Conv2D "conv2d_1"`, for messages.
+  std::string title() const;
+  DType dtype() const;
+  bool trainable() const;
+
+  /// What spool keeps for each layer.
+  struct State;
+  State& state() const { return *state_; }
+
+ protected:
+  // For build() to call.
+
+  /// A weight of the layer's dtype.
+  Variable add_weight(std::string name, const Shape& shape, const WeightOptions& options = {});
+  /// Makes a member's weights part of this layer's. `name` is the attribute's name in a Python twin.
+  void add_layer(std::string name, Layer& member);
+  /// A random stream whose state is saved with the model.
+  random::SeedGenerator add_seed_generator(std::optional<Index> seed = {});
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// The base of the layers that Keras has too.
+class BuiltinLayer : public LayerBase {
+ public:
+  BuiltinLayer(std::string class_name, const LayerOptions& options);
+
+  std::string class_name() const override { return class_name_; }
+  std::string keras_module() const override { return "keras.layers"; }
+  bool is_samplewise() const override { return true; }
+
+ protected:
+  /// Refuses an input without `spatial_rank` axes between those of the batch and the channels.
+  static void expect_spatial_rank(const Shape& input, int spatial_rank);
+  /// The size of `axis`, which must be known, and equal `built_for` unless that is None.
+  static Index known_size(const Shape& input, int axis, Index built_for = None);
+  /// Lists Keras's `data_format`, which must be "channels_last".
+  static void channels_last(Fields& field);
+
+ private:
+  std::string class_name_;
+};
+
+}  // namespace spool
+
+template <>
+struct fmt::formatter<spool::Layer> : spool::FormatsAsString {};

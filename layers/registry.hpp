@@ -1,0 +1,39 @@
+#pragma once
+
+// The layers that a file may name.
+
+#include <functional>
+#include <string>
+#include <typeinfo>
+
+#include "spool/layers/layer.hpp"
+
+namespace spool {
+
+namespace detail {
+void register_layer(const std::string& name, const std::type_info& type, std::function<Layer()> make);
+/// The name that `type` was registered under, or "".
+std::string registered_name(const std::type_info& type);
+}  // namespace detail
+
+/// Lets save and load_model handle a layer of your own. Loading makes a `T` from `arguments`, then reads
+/// its fields(). For a Python class registered with Keras, `name` is "Package>Class" or just "Class".
+template <std::derived_from<LayerBase> T, class... Args>
+void register_layer(const std::string& name, Args... arguments) {
+  detail::register_layer(name, typeid(T), [=] { return Layer(T(arguments...)); });
+}
+
+/// A layer as Keras writes it: its class and its options.
+Config serialize_layer(const Layer& layer);
+/// A new layer from that form. It runs no code but that of built-in and registered layers.
+Layer deserialize_layer(const Config& object);
+
+namespace layers {
+
+/// Makes a built-in layer with any valid options, for a file's to replace.
+using Blank = Layer (*)();
+/// Each family of built-in layers has a function that lists them by their class names.
+using Family = std::vector<std::pair<std::string, Blank>>;
+
+}  // namespace layers
+}  // namespace spool

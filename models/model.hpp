@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "spool/layers/layer.hpp"
+
+namespace spool {
+
+class Network;
+struct Compiled;
+
+/// One symbolic tensor, or a list of them.
+struct SymbolicTensors : std::vector<SymbolicTensor> {
+  SymbolicTensors(const SymbolicTensor& only) : vector{only} {}
+  SymbolicTensors(std::initializer_list<SymbolicTensor> list) : vector(list) {}
+  SymbolicTensors(std::vector<SymbolicTensor> list) : vector(std::move(list)) {}
+};
+
+struct SaveOptions {
+  bool overwrite = true;  ///< false makes an existing file an error
+};
+
+/// A graph of layers. It is a Layer itself, so it is a handle, can be called, and nests in other models.
+class Model : public Layer {
+ public:
+  /// The layers that lead from `inputs` to `outputs`. Either may lie inside another model, whose layers the
+  /// new one then shares: `Model(model.inputs(), model.get_layer("pool").output())`.
+  Model(const SymbolicTensors& inputs, const SymbolicTensors& outputs, const LayerOptions& options = {});
+  /// The model that `layer` is, such as a nested one that get_layer found.
+  explicit Model(const Layer& layer);
+
+  /// In Keras's order. A Sequential's list leaves out its Input.
+  std::vector<Layer> layers() const;
+  Layer get_layer(std::string_view name) const;
+  /// A negative index counts from the end.
+  Layer get_layer(int index) const;
+
+  const std::vector<SymbolicTensor>& inputs() const;
+  const std::vector<SymbolicTensor>& outputs() const;
+  /// The only input or output, and its shape.
+  SymbolicTensor input() const;
+  SymbolicTensor output() const;
+  Shape input_shape() const { return input().shape(); }
+  Shape output_shape() const { return output().shape(); }
+  /// The name of the layer that makes each output.
+  std::vector<std::string> output_names() const;
+
+  /// Prints a table of the layers, with their shapes, parameters and connections.
+  void summary() const;
+  std::string summary_text() const;
+
+  Model clone(std::optional<DType> dtype = {}) const { return Model(Layer::clone(dtype)); }
+
+  /// Writes a `.keras` file: the graph, the weights, the compile settings and the optimizer's state. An
+  /// earlier file stays whole until the new one is.
+  void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  /// Writes a `.weights.h5` file in the same way: the weights and the optimizer's state.
+  void save_weights(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  /// Reads the weights in a `.weights.h5` or `.keras` file. If any does not fit, none changes.
+  void load_weights(const std::filesystem::path& path) const;
+
+  /// The softmax or sigmoid that an output ends in, or "linear" if it ends otherwise.
+  const ActivationFunction& output_activation(std::size_t output) const;
+  /// Like call(), but each output stops short of its output_activation(): what cross-entropy needs.
+  std::vector<Tensor> call_for_logits(const std::vector<Tensor>& inputs,
+                                      const CallOptions& options = {}) const;
+  /// Whether every layer is, as LayerBase::is_samplewise defines it.
+  bool is_samplewise() const;
+  /// Whether neighbouring layers run as one fused op, as they do by default. Only rounding differs.
+  void set_fusion(bool enabled) const;
+
+  /// What compile() made, or null. Copies of the handle share it.
+  std::shared_ptr<Compiled>& compiled() const;
+
+ protected:
+  Network& network() const;
+};
+
+/// A model whose layers form a chain. Without an Input in front, it is built when it first sees data.
+class Sequential : public Model {
+ public:
+  Sequential(std::initializer_list<Layer> layers) : Sequential(std::vector<Layer>(layers)) {}
+  explicit Sequential(const std::vector<Layer>& layers, const LayerOptions& options = {});
+  Sequential() : Sequential(std::vector<Layer>()) {}
+
+  /// Puts a layer at the end. A compiled model must then be compiled again.
+  void add(const Layer& layer) const;
+};
+
+struct LoadOptions {
+  bool compile = true;  ///< false passes over the file's loss, metrics and optimizer
+};
+
+/// Opens a `.keras` file that spool or Keras 3 saved. It never runs code from the file.
+Model load_model(const std::filesystem::path& path, const LoadOptions& options = {});
+
+}  // namespace spool
