@@ -16,4 +16,12 @@
 #include "spool/layers/layer.hpp"
 #include "spool/layers/registry.hpp"
 
+#include "spool/data/csv.hpp"
+#include "spool/data/dataset.hpp"
+#include "spool/data/datasets.hpp"
+#include "spool/data/image.hpp"
+#include "spool/data/image_dataset.hpp"
+#include "spool/data/npy.hpp"
+#include "spool/data/windows.hpp"
+
 #include "spool/models/model.hpp"

@@ -5,6 +5,7 @@
 #include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/ops/block.hpp"
 #include "spool/autograd/ops/create.hpp"
+#include "spool/autograd/ops/image.hpp"
 #include "spool/autograd/ops/index.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
 #include "spool/autograd/ops/reduce.hpp"

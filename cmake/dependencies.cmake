@@ -19,7 +19,8 @@ pkg_check_modules(SPOOL_FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib libzip libt
 find_path(SPOOL_CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(SPOOL_CSV_LIBRARY csv REQUIRED)
 target_include_directories(spool SYSTEM PRIVATE ${SPOOL_CSV_INCLUDE_DIR})
-target_link_libraries(spool PRIVATE PkgConfig::SPOOL_FILE_LIBRARIES ${SPOOL_CSV_LIBRARY})
+find_package(Iconv REQUIRED)
+target_link_libraries(spool PRIVATE PkgConfig::SPOOL_FILE_LIBRARIES ${SPOOL_CSV_LIBRARY} Iconv::Iconv)
 
 find_package(nlohmann_json REQUIRED)
 find_package(HDF5 REQUIRED COMPONENTS C)

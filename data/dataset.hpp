@@ -116,19 +116,18 @@ class Dataset {
   Epoch epoch(int number = 0, EpochOptions options = {}) const;
 
  private:
-  using Order = std::shared_ptr<const std::vector<Index>>;
-
   Dataset() = default;
   void require_samples(const char* method) const;
   Index batch_size() const { return batch_size_ > 0 ? batch_size_ : default_batch_size; }
-  Dataset reordered(std::uint64_t seed) const;
+  Index sample_at(Index position) const;
+  Dataset reordered(const Tensor& permutation) const;
   Generator batches(Index first_step) const;
 
   std::function<Batch(std::span<const Index>)> load_;
   std::function<Generator(int)> open_;
   std::vector<std::function<Batch(Batch)>> maps_;
   /// The samples are entries [first_, first_ + count_) of `order_`, or those very indices if it is null.
-  Order order_;
+  std::shared_ptr<const std::vector<Index>> order_;
   Index first_ = 0;
   Index count_ = 0;
   Index batch_size_ = 0;
@@ -137,5 +136,8 @@ class Dataset {
   bool shuffle_ = false;
   bool drop_remainder_ = false;
 };
+
+/// How many of `count` samples stay when `fraction` is split off, as by Dataset::split.
+Index split_point(Index count, double fraction);
 
 }  // namespace spool

@@ -16,9 +16,6 @@ namespace spool {
 /// numbers, text, records and pickled objects are refused.
 Tensor load_npy(const std::filesystem::path& path);
 
-/// The same from a file's content; `name` starts each error.
-Tensor parse_npy(std::string_view bytes, std::string_view name);
-
 void save_npy(const std::filesystem::path& path, const Tensor& array);
 
 /// The arrays of an .npz file, in its order.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <iosfwd>
 #include <string>
 
 #include "spool/tensor/shape.hpp"
@@ -16,6 +17,9 @@ inline constexpr Index max_deflate_ratio = 1032;
 
 /// The size of a file in bytes. A missing file or a folder is an Error that names it.
 Index size_of_file(const std::filesystem::path& path);
+
+/// A file, open for reading bytes. One that cannot be opened is an Error that names it.
+std::ifstream open_file(const std::filesystem::path& path);
 
 /// The whole of a file of up to max_file_bytes.
 std::string read_file(const std::filesystem::path& path);

@@ -1,0 +1,119 @@
+#include "spool/autograd/ops/image.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "spool/autograd/ops/shape.hpp"
+#include "spool/autograd/record.hpp"
+#include "spool/tensor/names.hpp"
+
+namespace spool::ops::image {
+namespace {
+
+using kernels::ImageSize;
+using kernels::Resampling;
+
+Tensor spread(const Tensor& pixels, const Resampling& how);
+
+Tensor sample(const Tensor& images, const Resampling& how) {
+  return record(kernels::resample(images, how), {images},
+                [how](const Tensor& dy, Needs) { return Gradients{spread(dy, how)}; });
+}
+
+Tensor spread(const Tensor& pixels, const Resampling& how) {
+  return record(kernels::resample_adjoint(pixels, how), {pixels},
+                [linear = how](const Tensor& dy, Needs) mutable {
+                  linear.fill_value = 0;
+                  return Gradients{sample(dy, linear)};
+                });
+}
+
+ImageSize size_of_images(std::string_view op, const Tensor& images) {
+  const Shape& shape = images.shape();
+  if ((shape.rank() != 3 && shape.rank() != 4) || shape[-3] == 0 || shape[-2] == 0) {
+    fail("{}: needs images (batch, height, width, channels), or one image; received the shape {}", op, shape);
+  }
+  return {shape[-3], shape[-2]};
+}
+
+ImageSize wanted_size(std::string_view what, const Ints& size) {
+  const Shape sides = size.per_axis(what, 2);
+  static_cast<void>(sides.size());  // refuses a size past the limit
+  return {sides[0], sides[1]};
+}
+
+/// `side * numerator / denominator`, rounded down.
+Index scaled(Index side, Index numerator, Index denominator) {
+  return static_cast<Index>(static_cast<double>(side) * static_cast<double>(numerator) /
+                            static_cast<double>(denominator));
+}
+
+Tensor crop_to_ratio(const Tensor& images, ImageSize from, ImageSize to) {
+  const Index height = std::clamp<Index>(scaled(from.width, to.height, to.width), 1, from.height);
+  const Index width = std::clamp<Index>(scaled(from.height, to.width, to.height), 1, from.width);
+  const Shape start = Shape::filled(images.rank(), 0).with(-3, (from.height - height) / 2);
+  return slice(images, start.with(-2, (from.width - width) / 2),
+               images.shape().with(-3, height).with(-2, width));
+}
+
+Tensor pad_to_ratio(const Tensor& images, ImageSize from, ImageSize to, double fill_value) {
+  const Index above = std::max<Index>(scaled(from.width, to.height, to.width) - from.height, 0) / 2;
+  const Index left = std::max<Index>(scaled(from.height, to.width, to.height) - from.width, 0) / 2;
+  std::vector<Margin> margins{{above, above}, {left, left}, {}};
+  if (images.rank() == 4) margins.insert(margins.begin(), Margin{});
+  return pad(images, margins, {.constant_values = fill_value});
+}
+
+}  // namespace
+
+Interpolation parse_interpolation(std::string_view what, std::string_view name) {
+  return parse_name<Interpolation>(
+      what, name, {{"nearest", Interpolation::nearest}, {"bilinear", Interpolation::bilinear}});
+}
+
+Fill parse_fill_mode(std::string_view what, std::string_view name) {
+  return parse_name<Fill>(what, name,
+                          {{"constant", Fill::constant},
+                           {"nearest", Fill::nearest},
+                           {"wrap", Fill::wrap},
+                           {"reflect", Fill::reflect}});
+}
+
+Tensor resize(const Tensor& images, const Ints& size, const ResizeOptions& options) {
+  const Interpolation interpolation = parse_interpolation("resize: interpolation", options.interpolation);
+  if (options.crop_to_aspect_ratio && options.pad_to_aspect_ratio) {
+    fail("resize: only one of crop_to_aspect_ratio and pad_to_aspect_ratio can be true");
+  }
+  const ImageSize original = size_of_images("resize", images);
+  const ImageSize to = wanted_size("resize: size", size);
+  Tensor source = images;
+  if (options.crop_to_aspect_ratio) source = crop_to_ratio(images, original, to);
+  if (options.pad_to_aspect_ratio) source = pad_to_ratio(images, original, to, options.fill_value);
+
+  // The images' outer edges meet, and those lie half a pixel beyond the outermost centres.
+  const double down = static_cast<double>(source.shape()[-3]) / static_cast<double>(to.height);
+  const double across = static_cast<double>(source.shape()[-2]) / static_cast<double>(to.width);
+  return warp(source, {{.xx = across, .x0 = (across - 1) / 2, .yy = down, .y0 = (down - 1) / 2}},
+              {.size = size, .interpolation = interpolation, .fill_mode = Fill::nearest});
+}
+
+Tensor warp(const Tensor& images, std::vector<Affine> transforms, const WarpOptions& options) {
+  const ImageSize from = size_of_images("warp", images);
+  if (images.rank() == 3) return squeeze(warp(expand_dims(images, 0), std::move(transforms), options), 0);
+  if (transforms.size() != 1 && std::ssize(transforms) != images.shape()[0]) {
+    fail("warp: needs one transform, or one for each of {} images; received {}", images.shape()[0],
+         transforms.size());
+  }
+  const ImageSize to = options.size.empty() ? from : wanted_size("warp: size", options.size);
+  for (const Affine& map : transforms) {
+    const double reach = (std::abs(map.xx) + std::abs(map.yx)) * static_cast<double>(to.width) +
+                         (std::abs(map.xy) + std::abs(map.yy)) * static_cast<double>(to.height) +
+                         std::abs(map.x0) + std::abs(map.y0);
+    if (!(reach < 1e15))
+      fail("warp: a transform must be finite and reach less than 1e15 pixels; one reaches {}", reach);
+  }
+  return sample(images, {from, to, std::move(transforms), options.interpolation, options.fill_mode,
+                         options.fill_value});
+}
+
+}  // namespace spool::ops::image

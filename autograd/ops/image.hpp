@@ -1,0 +1,44 @@
+#pragma once
+
+// Ops that resample images: (batch, height, width, channels), or one image without the batch axis. uint8
+// images give float32.
+
+#include <string_view>
+#include <vector>
+
+#include "spool/kernels/resample.hpp"
+
+namespace spool::ops::image {
+
+using kernels::Affine;
+using kernels::Fill;
+using kernels::Interpolation;
+
+/// "nearest" or "bilinear". `what` starts the error.
+Interpolation parse_interpolation(std::string_view what, std::string_view name);
+/// "constant", "nearest", "wrap" or "reflect".
+Fill parse_fill_mode(std::string_view what, std::string_view name);
+
+struct ResizeOptions {
+  std::string_view interpolation = "bilinear";
+  /// Keeps the shapes in the picture by cutting off the sides that stick out.
+  bool crop_to_aspect_ratio = false;
+  /// Keeps them by adding bars of `fill_value`.
+  bool pad_to_aspect_ratio = false;
+  double fill_value = 0;
+};
+
+/// The images at `size`, {height, width}, without antialiasing.
+Tensor resize(const Tensor& images, const Ints& size, const ResizeOptions& options = {});
+
+struct WarpOptions {
+  Ints size{};  ///< of the result; by default that of the images
+  Interpolation interpolation = Interpolation::bilinear;
+  Fill fill_mode = Fill::constant;
+  double fill_value = 0;
+};
+
+/// Each image through its own transform, or all through one.
+Tensor warp(const Tensor& images, std::vector<Affine> transforms, const WarpOptions& options = {});
+
+}  // namespace spool::ops::image

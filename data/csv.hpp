@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "spool/tensor/tensor.hpp"
+
+namespace spool {
+
+/// What is left unset is found from the file. Where the file could be read in two ways, the error names the
+/// option.
+struct CsvOptions {
+  char delimiter = '\0';  ///< found among tab, semicolon, comma and bar
+  char decimal = '\0';    ///< '.' or ','; the other may then group thousands
+  /// The line of the columns' names, from 1. What is above it is passed over.
+  Index header_line = 0;
+  /// The columns' names, for a file without a header.
+  std::vector<std::string> names{};
+  std::string encoding = "UTF-8";  ///< any that iconv knows, such as "WINDOWS-1252" or "UTF-16"
+};
+
+struct Labels {
+  Tensor y{};  ///< int32 (rows,): positions in class_names
+  std::vector<std::string> class_names{};
+};
+
+/// The cells of a CSV file, as text until a column is asked for. So only the columns in use need to be clean.
+/// A bad cell is an error that names its line and column.
+class Table {
+ public:
+  const std::vector<std::string>& columns() const;
+  /// All the columns but `names`.
+  std::vector<std::string> columns_except(const std::vector<std::string>& names) const;
+  Index rows() const;
+
+  /// Those columns as (rows, names), in float32 or float64.
+  Tensor numbers(const std::vector<std::string>& names, DType dtype = DType::float32) const;
+  Tensor numbers(std::initializer_list<std::string> names, DType dtype = DType::float32) const {
+    return numbers(std::vector(names), dtype);
+  }
+  /// A column of text or numbers as classes, which are sorted: by value if all are numbers. Pass the training
+  /// file's `class_names` when reading another, so that both count alike.
+  Labels labels(const std::string& name, std::vector<std::string> class_names = {}) const;
+
+ private:
+  struct Content;
+  friend Table load_csv(const std::filesystem::path& path, const CsvOptions& options);
+  explicit Table(std::shared_ptr<const Content> content) : content_(std::move(content)) {}
+
+  std::shared_ptr<const Content> content_;
+};
+
+/// Reads a table as programs and spreadsheets save it: with quotes, any line ends, a byte-order mark, empty
+/// rows, a title above the header, and decimal commas.
+Table load_csv(const std::filesystem::path& path, const CsvOptions& options = {});
+
+}  // namespace spool

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "spool/tensor/tensor.hpp"
+
+namespace spool {
+
+/// A larger image is refused before it is decoded.
+inline constexpr Index max_image_pixels = Index{1} << 28;
+
+struct LoadImageOptions {
+  std::string color_mode = "rgb";  ///< or "grayscale" or "rgba"
+  Ints target_size{};              ///< {height, width}; by default the file's
+  std::string interpolation = "bilinear";
+  /// Whether to cut off the sides that do not fit target_size, rather than stretch the picture.
+  bool keep_aspect_ratio = false;
+};
+
+/// A PNG or JPEG file as uint8 (height, width, channels), turned upright as its EXIF data says.
+///
+/// The content tells the format, not the extension. 16-bit samples keep their high byte, and alpha is dropped
+/// unless the mode is "rgba".
+Tensor load_image(const std::filesystem::path& path, const LoadImageOptions& options = {});
+
+struct SaveImageOptions {
+  /// Whether to stretch the values so that the least is black and the greatest white. Otherwise they must be
+  /// from 0 to 255. uint8 is never stretched.
+  bool scale = true;
+  int quality = 95;  ///< of a JPEG, from 1 to 100
+};
+
+/// Writes (height, width), or (height, width, channels) with 1, 3 or 4 channels, as the extension says: .png,
+/// .jpg or .jpeg.
+void save_image(const std::filesystem::path& path, const Tensor& image, SaveImageOptions options = {});
+
+/// 1 for "grayscale", 3 for "rgb" and 4 for "rgba".
+Index channels_of(std::string_view color_mode);
+
+}  // namespace spool

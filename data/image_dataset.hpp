@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "spool/data/dataset.hpp"
+
+namespace spool {
+
+struct ImageDatasetOptions {
+  /// "int" for int32 (batch,), "categorical" for one-hot rows, "binary" for float32 (batch, 1), or "none" for
+  /// a folder of images without classes.
+  std::string label_mode = "int";
+  /// The folders to use, in label order. By default all, sorted by their bytes.
+  std::vector<std::string> class_names{};
+  std::string color_mode = "rgb";  ///< or "grayscale" or "rgba"
+  Index batch_size = Dataset::default_batch_size;
+  Ints image_size = {256, 256};
+  bool shuffle = true;
+  /// Without one, the subsets are still the same in every run, so they never overlap.
+  std::optional<std::uint64_t> seed{};
+  double validation_split = 0;
+  std::string subset{};  ///< "training" or "validation", with validation_split
+  std::string interpolation = "bilinear";
+  bool crop_to_aspect_ratio = false;
+  bool pad_to_aspect_ratio = false;
+};
+
+/// Batches of float32 images with values from 0 to 255, decoded on other threads just ahead of their use.
+class ImageDataset : public Dataset {
+ public:
+  const std::vector<std::string>& class_names() const;
+  /// In the order of the samples before an epoch shuffles them.
+  const std::vector<std::string>& file_paths() const;
+
+ private:
+  struct Files;
+  friend ImageDataset image_dataset_from_directory(const std::filesystem::path& directory,
+                                                   const ImageDatasetOptions& options);
+  ImageDataset(const Dataset& dataset, std::shared_ptr<const Files> files);
+
+  std::shared_ptr<const Files> files_;
+};
+
+/// The PNG and JPEG files under `directory`, which has a folder for each class. Each is read as by
+/// load_image.
+///
+/// Hidden files and files that are no images are passed over; an image of another format is an error. With
+/// `shuffle`, the classes are mixed from the start, so split() and take() give fair parts.
+ImageDataset image_dataset_from_directory(const std::filesystem::path& directory,
+                                          const ImageDatasetOptions& options = {});
+
+}  // namespace spool

@@ -1,0 +1,83 @@
+#include "spool/data/windows.hpp"
+
+#include "spool/autograd/ops/arithmetic.hpp"
+#include "spool/autograd/ops/index.hpp"
+
+namespace spool {
+namespace {
+
+/// The steps from a window's first to its last, inclusive.
+Index span_of(const Tensor& data, Index length, const WindowOptions& options) {
+  if (data.rank() == 0 || !std::in_range<std::int32_t>(data.shape()[0])) {
+    fail("windows: the first axis of the series must count up to 2^31 steps; its shape is {}", data.shape());
+  }
+  for (const Index value : {length, options.sequence_stride, options.sampling_rate}) {
+    if (value < 1 || !std::in_range<std::int32_t>(value)) {
+      fail(
+          "windows: sequence_length, sequence_stride and sampling_rate must be from 1 to 2^31; received {}, "
+          "{} and {}",
+          length, options.sequence_stride, options.sampling_rate);
+    }
+  }
+  return (length - 1) * options.sampling_rate + 1;
+}
+
+void add_starts(std::vector<std::int32_t>& starts, Index first, Index last, Index stride) {
+  for (Index start = first; start <= last; start += stride)
+    starts.push_back(static_cast<std::int32_t>(start));
+}
+
+Dataset windows_at(const std::vector<std::int32_t>& starts, const Tensor& data, const Tensor& targets,
+                   Index length, const WindowOptions& options) {
+  std::vector<std::int32_t> offsets;
+  add_starts(offsets, 0, (length - 1) * options.sampling_rate, options.sampling_rate);
+  const auto load = [data, targets, offsets = Tensor({length}, offsets),
+                     starts = Tensor({std::ssize(starts)}, starts)](std::span<const Index> indices) {
+    const Index count = std::ssize(indices);
+    const Tensor first =
+        ops::take(starts, Tensor({count}, std::vector<std::int32_t>(indices.begin(), indices.end())));
+    Batch batch{{ops::take(data, first.view({count, 1}) + offsets, 0)}};
+    if (targets.defined()) batch.y.push_back(ops::take(targets, first, 0));
+    return batch;
+  };
+  const Dataset windows = Dataset::from_loader(std::ssize(starts), load).batch(options.batch_size);
+  return options.shuffle ? windows.shuffle(options.seed) : windows;
+}
+
+}  // namespace
+
+Dataset timeseries_dataset_from_array(const Tensor& data, const Tensor& targets, Index sequence_length,
+                                      const WindowOptions& options) {
+  const Index span = span_of(data, sequence_length, options);
+  Index last = data.shape()[0] - span;
+  if (last < 0)
+    fail("timeseries_dataset_from_array: a window spans {} steps, but the series has {}", span,
+         data.shape()[0]);
+  if (targets.defined()) last = std::min(last, Batch{{targets}}.size() - 1);
+  std::vector<std::int32_t> starts;
+  add_starts(starts, 0, last, options.sequence_stride);
+  return windows_at(starts, data, targets, sequence_length, options);
+}
+
+Dataset labelled_windows(const Tensor& data, const Tensor& labels, Index sequence_length,
+                         const WindowOptions& options) {
+  const Index span = span_of(data, sequence_length, options);
+  const Index steps = Batch{{data}, {labels}}.size();
+  if (labels.size() != steps)
+    fail("labelled_windows: needs one label for each step; received the shape {}", labels.shape());
+
+  const std::vector<double> label = labels.to_vector();
+  std::vector<std::int32_t> starts;
+  Index longest = 0;
+  for (auto run = label.begin(); run != label.end();) {
+    const auto end = std::find_if(run + 1, label.end(), [&](double other) { return other != *run; });
+    add_starts(starts, run - label.begin(), end - label.begin() - span, options.sequence_stride);
+    longest = std::max(longest, end - run);
+    run = end;
+  }
+  if (starts.empty())
+    fail("labelled_windows: a window spans {} steps, but the longest run of one label has {}", span, longest);
+  return windows_at(starts, data, labels, sequence_length, options);
+}
+
+}  // namespace spool

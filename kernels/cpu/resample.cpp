@@ -1,0 +1,159 @@
+#include "spool/kernels/resample.hpp"
+
+#include <type_traits>
+
+#include "spool/kernels/cpu/parallel.hpp"
+
+namespace spool::kernels {
+namespace {
+
+/// The two input cells around a coordinate, and their weights. A cell of constant fill weighs nothing.
+template <class T>
+struct Tap {
+  Index low, high;
+  T low_weight, high_weight;
+};
+
+Index floor_of(double value) {
+  const auto whole = static_cast<Index>(value);
+  return whole - (static_cast<double>(whole) > value ? 1 : 0);
+}
+
+Index cell_inside(Index cell, Index size, Fill fill) {
+  if (cell >= 0 && cell < size) return cell;
+  if (fill == Fill::constant || fill == Fill::nearest) return cell < 0 ? 0 : size - 1;
+  if (fill == Fill::wrap) return (cell % size + size) % size;
+  const Index phase = (cell < 0 ? -1 - cell : cell) % (2 * size);
+  return phase < size ? phase : 2 * size - 1 - phase;
+}
+
+template <class T>
+Tap<T> tap_at(double coordinate, Index size, const Resampling& how) {
+  // A coordinate halfway between two cells goes to the later one, even if rounding left it just short.
+  constexpr double half = 0.5 + 1e-9;
+  const bool nearest = how.interpolation == Interpolation::nearest;
+  const Index low = floor_of(nearest ? coordinate + half : coordinate);
+  const T fraction = nearest ? T{0} : static_cast<T>(coordinate - static_cast<double>(low));
+  if (low >= 0 && low + 1 < size) return {low, low + 1, 1 - fraction, fraction};
+  const auto counts = [&](Index cell) { return how.fill != Fill::constant || (cell >= 0 && cell < size); };
+  return {cell_inside(low, size, how.fill), cell_inside(low + 1, size, how.fill),
+          counts(low) ? 1 - fraction : T{0}, counts(low + 1) ? fraction : T{0}};
+}
+
+/// Calls `visit_pixel(image, pixel, vertical tap, horizontal tap)` over rows [first, last) of all the
+/// output images, stacked. `pixel` counts from the start of the batch.
+template <class T, class Visit>
+void for_each_pixel(const Resampling& how, Index first, Index last, const Visit& visit_pixel) {
+  const Index width = how.output.width;
+  std::vector<Tap<T>> columns(static_cast<std::size_t>(width));
+  const Affine* columns_are_for = nullptr;
+  for (Index row = first; row < last; ++row) {
+    const Index image = row / how.output.height;
+    const auto y = static_cast<double>(row % how.output.height);
+    const Affine& map = how.transforms[how.transforms.size() == 1 ? 0 : static_cast<std::size_t>(image)];
+
+    // Unless the image turns, all its rows have the same columns, and a row has one vertical tap.
+    if (columns_are_for != &map || map.xy != 0) {
+      for (double x = 0; Tap<T> & column : columns) {
+        column = tap_at<T>(map.xx * x++ + map.xy * y + map.x0, how.input.width, how);
+      }
+      columns_are_for = &map;
+    }
+    const double start = map.yy * y + map.y0;
+    Tap<T> vertical = tap_at<T>(start, how.input.height, how);
+    for (Index x = 0; x < width; ++x) {
+      if (map.yx != 0) vertical = tap_at<T>(map.yx * static_cast<double>(x) + start, how.input.height, how);
+      visit_pixel(image, row * width + x, vertical, columns[static_cast<std::size_t>(x)]);
+    }
+  }
+}
+
+/// `Channels` is an Index, or a constant that lets the compiler unroll.
+template <class In, class T, class Channels>
+void sample_rows(const In* images, T* output, Channels channels, const Resampling& how, Index first,
+                 Index last) {
+  const Index row_size = how.input.width * channels;
+  const Index image_size = how.input.height * row_size;
+  const T fill = how.fill == Fill::constant ? static_cast<T>(how.fill_value) : T{0};
+
+  if (how.interpolation == Interpolation::nearest) {
+    return for_each_pixel<T>(how, first, last, [=](Index image, Index pixel, Tap<T> v, Tap<T> h) {
+      const In* from = images + image * image_size + v.low * row_size + h.low * channels;
+      T* to = output + pixel * channels;
+      const bool inside = v.low_weight * h.low_weight != 0;
+      for (Index c = 0; c < channels; ++c) to[c] = inside ? from[c] : fill;
+    });
+  }
+  for_each_pixel<T>(how, first, last, [=](Index image, Index pixel, Tap<T> v, Tap<T> h) {
+    const In* above = images + image * image_size + v.low * row_size;
+    const In* below = images + image * image_size + v.high * row_size;
+    const auto along = [&](const In* line) {
+      return h.low_weight * line[h.low * channels] + h.high_weight * line[h.high * channels];
+    };
+    const T outside = fill * (1 - (v.low_weight + v.high_weight) * (h.low_weight + h.high_weight));
+    T* to = output + pixel * channels;
+    for (Index c = 0; c < channels; ++c) {
+      to[c] = v.low_weight * along(above + c) + v.high_weight * along(below + c) + outside;
+    }
+  });
+}
+
+Index cycles_per_row(const Resampling& how, Index channels) { return how.output.width * (12 + channels); }
+
+template <class In, class T>
+Tensor resample_as(const Tensor& images, const Resampling& how) {
+  const Index batch = images.shape()[0];
+  const Index channels = images.shape()[3];
+  Tensor result = Tensor::uninitialized({batch, how.output.height, how.output.width, channels}, dtype_of<T>);
+  const In* from = images.data<In>();
+  T* to = result.mutable_data<T>();
+  cpu::parallel_for(batch * how.output.height, cycles_per_row(how, channels), [&](Index first, Index last) {
+    if (channels == 1) return sample_rows(from, to, std::integral_constant<Index, 1>{}, how, first, last);
+    if (channels == 3) return sample_rows(from, to, std::integral_constant<Index, 3>{}, how, first, last);
+    sample_rows(from, to, channels, how, first, last);
+  });
+  return result;
+}
+
+template <class T>
+void spread_images(const T* pixels, T* images, Index channels, const Resampling& how, Index first,
+                   Index last) {
+  const Index image_size = how.input.height * how.input.width * channels;
+  std::fill(images + first * image_size, images + last * image_size, T{0});
+  const Index rows = how.output.height;
+  for_each_pixel<T>(how, first * rows, last * rows, [&](Index image, Index pixel, Tap<T> v, Tap<T> h) {
+    const auto add = [&](Index row, Index column, T weight) {
+      if (weight == 0) return;
+      T* to = images + image * image_size + (row * how.input.width + column) * channels;
+      for (Index c = 0; c < channels; ++c) to[c] += weight * pixels[pixel * channels + c];
+    };
+    add(v.low, h.low, v.low_weight * h.low_weight);
+    add(v.low, h.high, v.low_weight * h.high_weight);
+    add(v.high, h.low, v.high_weight * h.low_weight);
+    add(v.high, h.high, v.high_weight * h.high_weight);
+  });
+}
+
+}  // namespace
+
+Tensor resample(const Tensor& images, const Resampling& resampling) {
+  if (images.dtype() == DType::uint8) return resample_as<std::uint8_t, float>(images, resampling);
+  return visit_float("resample", images.dtype(),
+                     [&]<class T>(T) { return resample_as<T, T>(images, resampling); });
+}
+
+Tensor resample_adjoint(const Tensor& pixels, const Resampling& resampling) {
+  const Index batch = pixels.shape()[0];
+  const Index channels = pixels.shape()[3];
+  Tensor images = Tensor::uninitialized({batch, resampling.input.height, resampling.input.width, channels},
+                                        pixels.dtype());
+  visit_float("resample", pixels.dtype(), [&]<class T>(T) {
+    const Index cycles = resampling.output.height * cycles_per_row(resampling, channels);
+    cpu::parallel_for(batch, cycles, [&](Index first, Index last) {
+      spread_images(pixels.data<T>(), images.mutable_data<T>(), channels, resampling, first, last);
+    });
+  });
+  return images;
+}
+
+}  // namespace spool::kernels
