@@ -1,0 +1,18 @@
+# Fails if a folder includes one that comes after it: cmake -DROOT=... -DFOLDERS=a,b,c -P check_includes.cmake
+cmake_minimum_required(VERSION 3.22)
+
+string(REPLACE "," ";" folders ${FOLDERS})
+set(allowed "")
+foreach(folder IN LISTS folders)
+  list(APPEND allowed ${folder})
+  file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/${folder}/*.cpp ${ROOT}/${folder}/*.hpp)
+  foreach(file IN LISTS files)
+    file(STRINGS ${ROOT}/${file} includes REGEX "^#include (\"|<spool/)")
+    foreach(include IN LISTS includes)
+      string(REGEX REPLACE "^#include \"spool/([a-z]+)/.*" "\\1" included "${include}")
+      if(NOT included IN_LIST allowed)
+        message(SEND_ERROR "${file}: ${include}\n${folder}/ may include only \"spool/FOLDER/...\" of: ${allowed}")
+      endif()
+    endforeach()
+  endforeach()
+endforeach()
