@@ -7,6 +7,7 @@
 
 #include "spool/kernels/threads.hpp"
 
+#include "spool/autograd/custom_op.hpp"
 #include "spool/autograd/gradcheck.hpp"
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/random.hpp"

@@ -32,6 +32,7 @@ enum class Function {
   reciprocal,
   negative,
   abs,
+  clip,  ///< at least `alpha` and at most `limit`
   sin,
   cos,
   erf,
@@ -46,6 +47,12 @@ struct Pointwise {
   double alpha = 0;
   double limit = std::numeric_limits<double>::infinity();
 };
+
+inline constexpr double selu_alpha = 1.6732632423543772;
+inline constexpr double selu_scale = 1.0507009873554805;
+/// gelu_tanh is `x * sigmoid(gelu_linear * x + gelu_cubic * x^3)`.
+inline constexpr double gelu_linear = 1.5957691216057308;  // 2 sqrt(2 / pi)
+inline constexpr double gelu_cubic = 0.044715 * gelu_linear;
 
 /// The name of the op, for messages.
 std::string_view name_of(Function function);

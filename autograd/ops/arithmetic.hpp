@@ -3,6 +3,7 @@
 // Ops of two or three operands, which broadcast by NumPy's rule. Tensors must have the same dtype, and a
 // number takes theirs. Integers wrap around.
 
+#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -18,15 +19,15 @@ class Operand {
   template <Expression E>
   Operand(const E& expression) : tensor_(expression) {}
   template <class Number, std::enable_if_t<std::is_arithmetic_v<Number>, int> = 0>
-  Operand(Number number) : number_(static_cast<double>(number)), is_number_(true) {}
+  Operand(Number number) : number_(static_cast<double>(number)) {}
 
   /// As a tensor. A number takes the dtype of `other`, or float32 if that is a number too.
   const Tensor& beside(const Operand& other) const;
+  std::optional<double> number() const { return number_; }
 
  private:
   mutable Tensor tensor_;
-  double number_ = 0;
-  bool is_number_ = false;
+  std::optional<double> number_;
 };
 
 namespace ops {

@@ -1,0 +1,47 @@
+#include "spool/autograd/ops/create.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "spool/autograd/record.hpp"
+#include "spool/kernels/arithmetic.hpp"
+#include "spool/kernels/layout.hpp"
+
+namespace spool::ops {
+
+Tensor full(const Shape& shape, double fill_value, DType dtype) {
+  return kernels::broadcast_to(Tensor::full({}, fill_value, dtype), shape);
+}
+
+Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
+Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
+Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), x.dtype()); }
+Tensor ones_like(const Tensor& x) { return ones(x.shape(), x.dtype()); }
+
+Tensor arange(Index stop) {
+  if (stop > INT32_MAX) fail("arange: stop must fit int32; received {}", stop);
+  Tensor result = Tensor::uninitialized({std::max<Index>(stop, 0)}, DType::int32);
+  std::iota(result.mutable_data<std::int32_t>(), result.mutable_data<std::int32_t>() + result.size(), 0);
+  return result;
+}
+
+Tensor arange(double start, double stop, double step, DType dtype) {
+  const double count = std::ceil((stop - start) / step);
+  if (step == 0 || !(count <= static_cast<double>(max_elements))) {
+    fail("arange: steps of {} do not lead from {} to {}", step, start, stop);
+  }
+  Tensor result = Tensor::uninitialized({static_cast<Index>(std::max(count, 0.0))}, DType::float64);
+  double* values = result.mutable_data<double>();
+  for (Index i = 0; i < result.size(); ++i) values[i] = start + static_cast<double>(i) * step;
+  return cast(result, dtype);
+}
+
+Tensor cast(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  return record(kernels::cast(x, dtype), {x},
+                [from = x.dtype()](const Tensor& dy, Needs) { return Gradients{cast(dy, from)}; });
+}
+
+Tensor cast(const Tensor& x, std::string_view dtype) { return cast(x, parse_dtype(dtype)); }
+
+}  // namespace spool::ops

@@ -1,0 +1,172 @@
+#include "spool/autograd/ops/reduce.hpp"
+
+#include "spool/autograd/ops/arithmetic.hpp"
+#include "spool/autograd/ops/axes.hpp"
+#include "spool/autograd/ops/create.hpp"
+#include "spool/autograd/ops/pointwise.hpp"
+#include "spool/autograd/ops/shape.hpp"
+#include "spool/autograd/record.hpp"
+#include "spool/kernels/arithmetic.hpp"
+#include "spool/kernels/reduce.hpp"
+
+namespace spool::ops {
+namespace {
+
+using kernels::Reduction;
+
+/// The shapes in one reduction.
+struct Reduced {
+  Reduced(std::string_view op, const Tensor& x, const ReduceOptions& options) : kept(x.shape()) {
+    if (!x.defined()) fail("{}: the input is an undefined tensor", op);
+    const Shape axes = normalize_axes(op, options.axis, x.rank());
+    for (const Index axis : axes) count *= std::exchange(kept[static_cast<int>(axis)], 1);
+    result = options.keepdims ? kept : without_axes(kept, axes);
+  }
+
+  Shape kept;  ///< with the reduced axes at size 1
+  Shape result;
+  Index count = 1;  ///< of the elements that go into each result
+};
+
+/// The kernel takes floats. float64 holds every int32, so integers go through it.
+Tensor reduce(Reduction reduction, const Tensor& x, const Reduced& shapes) {
+  if (is_float(x.dtype())) return kernels::reduce(reduction, x, shapes.kept).view(shapes.result);
+  const bool grows = reduction == Reduction::sum || reduction == Reduction::prod;
+  const Tensor wide = reduce(reduction, cast(x, DType::float64), shapes);
+  for (const double value : std::span(wide.data<double>(), static_cast<std::size_t>(wide.size()))) {
+    if (!(value >= INT32_MIN && value <= INT32_MAX)) {
+      fail("{}: the result {} does not fit int32; convert the input to float64 with ops::cast",
+           reduction == Reduction::sum ? "sum" : "prod", value);
+    }
+  }
+  return cast(wide, grows ? DType::int32 : x.dtype());
+}
+
+Tensor as_float(const Tensor& x) { return is_float(x.dtype()) ? x : cast(x, DType::float32); }
+
+Reduced with_a_winner(std::string_view op, const Tensor& x, const ReduceOptions& options) {
+  Reduced shapes(op, x, options);
+  if (shapes.count == 0) fail("{}: an empty axis has no winner; the shape is {}", op, x.shape());
+  return shapes;
+}
+
+/// 1 where `x` equals its extremum `y`, and 0 elsewhere. A constant.
+Tensor winners(const Tensor& x, const Tensor& y, const Shape& kept) {
+  return kernels::cast(kernels::binary("max", kernels::Binary::equal, x, y.view(kept)), x.dtype());
+}
+
+Tensor extremum(std::string_view op, Reduction reduction, const Tensor& x, const ReduceOptions& options) {
+  const Reduced shapes = with_a_winner(op, x, options);
+  const Tensor y = reduce(reduction, x, shapes);
+  if (choices_are_pinned() && is_float(x.dtype())) {
+    const Tensor mask = pinned(winners(x, y, shapes.kept));
+    return sum(multiply_no_nan(x, mask), options) / sum(mask, options);
+  }
+  return record(y, {x}, [x, y, kept = shapes.kept](const Tensor& dy, Needs) {
+    const Tensor mask = winners(x, y, kept);
+    return Gradients{multiply_no_nan(reshape(dy, kept) / kernels::reduce(Reduction::sum, mask, kept), mask)};
+  });
+}
+
+Tensor arg_extremum(std::string_view op, Reduction reduction, const Tensor& x, const ReduceOptions& options) {
+  if (options.axis.rank() > 1) fail("{}: takes one axis, or none; received {}", op, options.axis);
+  const Reduced shapes = with_a_winner(op, x, options);
+  if (shapes.count > INT32_MAX) fail("{}: positions in shape {} do not fit int32", op, x.shape());
+  const Tensor positions =
+      options.axis.empty() ? kernels::arg_reduce(reduction, x.view({x.size()}), 0)
+                           : kernels::arg_reduce(reduction, x, normalize_axis(op, options.axis[0], x.rank()));
+  return pinned(positions.view(shapes.result));
+}
+
+/// For each element, the product of the others along `axis`. It multiplies pairs and never divides, so
+/// zeros are right in derivatives of every order.
+Tensor product_of_others(const Tensor& x, int axis) {
+  const Shape& shape = x.shape();
+  if (shape[axis] <= 1) return ones_like(x);
+  const Tensor even = shape[axis] % 2 == 0 ? x : concatenate({x, ones(shape.with(axis, 1), x.dtype())}, axis);
+  const std::vector<Tensor> halves = split(even, 2, axis);
+  const Tensor other_pairs = product_of_others(halves[0] * halves[1], axis);
+  const Tensor others = concatenate({other_pairs * halves[1], other_pairs * halves[0]}, axis);
+  return slice(others, Shape::filled(x.rank(), 0), shape);
+}
+
+/// The largest element along the axes, as a constant: subtracting it keeps exponentials finite.
+Tensor peak(const Tensor& x, const Shape& kept) { return kernels::reduce(Reduction::max, x, kept); }
+
+Tensor softmax_along(std::string_view op, const Tensor& x, int given_axis, bool logarithm) {
+  const int axis = normalize_axis(op, given_axis, x.rank());
+  visit_float(op, x.dtype(), [](auto) {});
+  const ReduceOptions along{.axis = axis, .keepdims = true};
+  if (axis != x.rank() - 1) {
+    const Tensor shifted = x - peak(x, x.shape().with(axis, 1));
+    const Tensor powers = exp(shifted);
+    return logarithm ? shifted - log(sum(powers, along)) : powers / sum(powers, along);
+  }
+  const Tensor y = kernels::softmax(x, logarithm);
+  return record(y, {x}, [y, along, logarithm](const Tensor& dy, Needs) {
+    if (recording_tapes() == 0) return Gradients{kernels::softmax_gradient(y, dy, logarithm)};
+    return Gradients{logarithm ? dy - exp(y) * sum(dy, along) : y * (dy - sum(dy * y, along))};
+  });
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const ReduceOptions& options) {
+  const Reduced shapes("sum", x, options);
+  return record(reduce(Reduction::sum, x, shapes), {x},
+                [kept = shapes.kept, whole = x.shape()](const Tensor& dy, Needs) {
+                  return Gradients{broadcast_to(reshape(dy, kept), whole)};
+                });
+}
+
+Tensor prod(const Tensor& x, const ReduceOptions& options) {
+  const Reduced shapes("prod", x, options);
+  Tensor result = is_float(x.dtype()) ? x : reduce(Reduction::prod, x, shapes);
+  for (int axis = 0; is_float(x.dtype()) && axis < x.rank(); ++axis) {
+    if (x.shape()[axis] == shapes.kept[axis]) continue;
+    result = record(kernels::reduce(Reduction::prod, result, result.shape().with(axis, 1)), {result},
+                    [factors = result, axis](const Tensor& dy, Needs) {
+                      return Gradients{dy * product_of_others(factors, axis)};
+                    });
+  }
+  return reshape(result, shapes.result);
+}
+
+Tensor mean(const Tensor& x, const ReduceOptions& options) {
+  const Index count = Reduced("mean", x, options).count;
+  return sum(as_float(x), options) / count;
+}
+
+Tensor var(const Tensor& x, const ReduceOptions& options) {
+  const Tensor values = as_float(x);
+  return mean(square(values - mean(values, {.axis = options.axis, .keepdims = true})), options);
+}
+
+Tensor std(const Tensor& x, const ReduceOptions& options) { return sqrt(var(x, options)); }
+
+Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
+  const Reduced shapes("logsumexp", x, options);
+  const Tensor values = as_float(x);
+  const Tensor largest = peak(values, shapes.kept);
+  const Tensor shift = where(isfinite(largest), largest, 0);
+  return log(sum(exp(values - shift), options)) + shift.view(shapes.result);
+}
+
+Tensor max(const Tensor& x, const ReduceOptions& options) {
+  return extremum("max", Reduction::max, x, options);
+}
+Tensor min(const Tensor& x, const ReduceOptions& options) {
+  return extremum("min", Reduction::min, x, options);
+}
+
+Tensor argmax(const Tensor& x, const ReduceOptions& options) {
+  return arg_extremum("argmax", Reduction::max, x, options);
+}
+Tensor argmin(const Tensor& x, const ReduceOptions& options) {
+  return arg_extremum("argmin", Reduction::min, x, options);
+}
+
+Tensor softmax(const Tensor& x, int axis) { return softmax_along("softmax", x, axis, false); }
+Tensor log_softmax(const Tensor& x, int axis) { return softmax_along("log_softmax", x, axis, true); }
+
+}  // namespace spool::ops

@@ -1,0 +1,265 @@
+#include "spool/autograd/ops/shape.hpp"
+
+#include "spool/autograd/ops/axes.hpp"
+#include "spool/autograd/ops/index.hpp"
+#include "spool/autograd/record.hpp"
+#include "spool/kernels/layout.hpp"
+#include "spool/tensor/names.hpp"
+
+namespace spool::ops {
+namespace {
+
+// Each of these two is the other's gradient.
+
+Tensor surround(const Tensor& x, const Shape& start, const Shape& shape, double value);
+
+Tensor cut_out(const Tensor& x, const Shape& start, const Shape& shape) {
+  return record(kernels::slice(x, start, shape), {x}, [start, whole = x.shape()](const Tensor& dy, Needs) {
+    return Gradients{surround(dy, start, whole, 0)};
+  });
+}
+
+Tensor surround(const Tensor& x, const Shape& start, const Shape& shape, double value) {
+  return record(
+      kernels::pad(x, start, shape, value), {x},
+      [start, inner = x.shape()](const Tensor& dy, Needs) { return Gradients{cut_out(dy, start, inner)}; });
+}
+
+Tensor cut_along(const Tensor& x, int axis, Index first, Index last) {
+  return cut_out(x, Shape::filled(x.rank(), 0).with(axis, first), x.shape().with(axis, last - first));
+}
+
+/// Appends the parts between neighbouring `edges`; `x` starts at the first edge. Each part's gradient is as
+/// large as the tensor that it was cut from, so under a tape many parts are cut by halving.
+void cut_at(const Tensor& x, int axis, std::span<const Index> edges, std::vector<Tensor>& parts) {
+  const auto between = [&](Index first, Index last) {
+    return cut_along(x, axis, first - edges[0], last - edges[0]);
+  };
+  if (edges.size() > 8 && recording_tapes() > 0) {
+    const std::size_t middle = edges.size() / 2;
+    cut_at(between(edges[0], edges[middle]), axis, edges.first(middle + 1), parts);
+    cut_at(between(edges[middle], edges.back()), axis, edges.subspan(middle), parts);
+  } else {
+    for (std::size_t i = 1; i < edges.size(); ++i) parts.push_back(between(edges[i - 1], edges[i]));
+  }
+}
+
+/// Repeats each block of the axes from `first_axis` on, which makes `axis` longer.
+Tensor repeat_blocks(std::string_view op, const Tensor& x, Index repeats, int axis, int first_axis) {
+  if (repeats < 0) fail("{}: repeats must not be negative; received {}", op, repeats);
+  if (repeats == 1) return x;
+  const Shape blocks{x.shape().slice(0, first_axis).size(), 1, x.shape().slice(first_axis).size()};
+  const Tensor repeated = broadcast_to(reshape(x, blocks), blocks.with(1, repeats));
+  return reshape(repeated, x.shape().with(axis, x.shape()[axis] * repeats));
+}
+
+/// Pads one axis with its mirror image, which holds the edge cell only if `symmetric`.
+Tensor mirror(const Tensor& x, int axis, Margin margin, bool symmetric) {
+  const Index size = x.shape()[axis];
+  const Index skip = symmetric ? 0 : 1;
+  if (std::max(margin.before, margin.after) > size - skip) {
+    fail("pad: axis {} of shape {} can mirror at most {} cells; received ({}, {})", axis, x.shape(),
+         size - skip, margin.before, margin.after);
+  }
+  std::vector<std::int32_t> sources;
+  for (Index i = -margin.before; i < size + margin.after; ++i) {
+    sources.push_back(static_cast<std::int32_t>(i < 0      ? skip - 1 - i
+                                                : i < size ? i
+                                                           : 2 * size - 1 - skip - i));
+  }
+  return take(x, Tensor({std::ssize(sources)}, sources), axis);
+}
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Shape& newshape) {
+  Shape shape = newshape;
+  if (const Index* open = std::ranges::find(newshape, -1); open != newshape.end()) {
+    const auto axis = static_cast<int>(open - newshape.begin());
+    const Index others = std::ranges::count(newshape, -1) == 1 ? newshape.with(axis, 1).size() : 0;
+    if (others == 0 || x.size() % others != 0) {
+      fail("reshape: no one size for -1 turns shape {} into {}", x.shape(), Ints(newshape));
+    }
+    shape[axis] = x.size() / others;
+  }
+  if (shape == x.shape()) return x;
+  return record(x.view(shape), {x},
+                [old = x.shape()](const Tensor& dy, Needs) { return Gradients{reshape(dy, old)}; });
+}
+
+Tensor expand_dims(const Tensor& x, int axis) {
+  const int position = normalize_axis("expand_dims", axis, x.rank() + 1);
+  return reshape(x, x.shape().slice(0, position) + Shape{1} + x.shape().slice(position));
+}
+
+Tensor squeeze(const Tensor& x, const Ints& axis) {
+  Shape removed;
+  for (const Index each : normalize_axes("squeeze", axis, x.rank())) {
+    if (x.shape()[static_cast<int>(each)] == 1) {
+      removed.push_back(each);
+    } else if (!axis.empty()) {
+      fail("squeeze: axis {} of shape {} must have size 1", each, x.shape());
+    }
+  }
+  return reshape(x, without_axes(x.shape(), removed));
+}
+
+Tensor transpose(const Tensor& x, const Ints& axes) {
+  Shape order = normalize_axes("transpose", axes, x.rank());
+  if (order.rank() != x.rank()) {
+    fail("transpose: axes must name every axis of shape {}; received {}", x.shape(), axes);
+  }
+  Shape inverse = order;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axes.empty()) order[axis] = x.rank() - 1 - axis;
+    inverse[static_cast<int>(order[axis])] = axis;
+  }
+  if (std::ranges::is_sorted(order)) return x;
+  return record(kernels::transpose(x, order), {x},
+                [inverse](const Tensor& dy, Needs) { return Gradients{transpose(dy, inverse)}; });
+}
+
+Tensor swapaxes(const Tensor& x, int axis1, int axis2) {
+  Shape order = normalize_axes("swapaxes", {}, x.rank());
+  std::swap(order[normalize_axis("swapaxes", axis1, x.rank())],
+            order[normalize_axis("swapaxes", axis2, x.rank())]);
+  return transpose(x, order);
+}
+
+Tensor flip(const Tensor& x, const Ints& axis) {
+  return record(kernels::flip(x, normalize_axes("flip", axis, x.rank())), {x},
+                [axis](const Tensor& dy, Needs) { return Gradients{flip(dy, axis)}; });
+}
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape) {
+  if (shape == x.shape()) return x;
+  if (broadcast_shapes("broadcast_to", x.shape(), shape) != shape) {
+    fail("broadcast_to: shape {} does not broadcast to {}", x.shape(), shape);
+  }
+  return record(kernels::broadcast_to(x, shape), {x}, [](const Tensor& dy, Needs) { return Gradients{dy}; });
+}
+
+Tensor repeat(const Tensor& x, Index repeats, std::optional<int> axis) {
+  if (!axis) return repeat(reshape(x, {-1}), repeats, 0);
+  const int along = normalize_axis("repeat", *axis, x.rank());
+  return repeat_blocks("repeat", x, repeats, along, along + 1);
+}
+
+Tensor tile(const Tensor& x, const Ints& repeats) {
+  Tensor result = reshape(x, Shape::filled(repeats.rank() - x.rank(), 1) + x.shape());
+  for (int back = 1; back <= repeats.rank(); ++back) {
+    result = repeat_blocks("tile", result, repeats[-back], result.rank() - back, result.rank() - back);
+  }
+  return result;
+}
+
+Tensor slice(const Tensor& inputs, const Ints& start_indices, const Ints& shape) {
+  Shape sizes = shape;
+  bool fits = start_indices.rank() == inputs.rank() && shape.rank() == inputs.rank();
+  for (int axis = 0; fits && axis < inputs.rank(); ++axis) {
+    const Index room = start_indices[axis] < 0 ? -1 : inputs.shape()[axis] - start_indices[axis];
+    if (sizes[axis] == -1) sizes[axis] = room;
+    fits = sizes[axis] >= 0 && sizes[axis] <= room;
+  }
+  if (!fits) {
+    fail("slice: a block of shape {} from {} does not lie within the shape {}", shape, start_indices,
+         inputs.shape());
+  }
+  return cut_out(inputs, start_indices, sizes);
+}
+
+std::vector<Tensor> split(const Tensor& x, Index sections, int axis) {
+  const Index size = x.shape()[normalize_axis("split", axis, x.rank())];
+  if (sections < 1 || size % sections != 0) {
+    fail("split: axis {} of shape {} does not divide into {} equal parts", axis, x.shape(), sections);
+  }
+  std::vector<Index> indices;
+  for (Index part = 1; part < sections; ++part) indices.push_back(size / sections * part);
+  return split(x, indices, axis);
+}
+
+std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& indices, int axis) {
+  const int along = normalize_axis("split", axis, x.rank());
+  std::vector<Index> edges{0};
+  for (const Index index : indices) {
+    if (index < edges.back() || index > x.shape()[along]) {
+      fail("split: indices must rise from 0 to at most {}; received {} after {}", x.shape()[along], index,
+           edges.back());
+    }
+    edges.push_back(index);
+  }
+  edges.push_back(x.shape()[along]);
+  std::vector<Tensor> parts;
+  parts.reserve(indices.size() + 1);
+  cut_at(x, along, edges, parts);
+  return parts;
+}
+
+std::vector<Tensor> split(const Tensor& x, std::initializer_list<Index> indices, int axis) {
+  return split(x, std::vector(indices), axis);
+}
+
+Tensor concatenate(const std::vector<Tensor>& xs, int axis) {
+  if (xs.empty()) fail("concatenate: needs at least one tensor");
+  const int along = normalize_axis("concatenate", axis, xs[0].rank());
+  const Shape others = xs[0].shape().with(along, 0);
+  std::vector<Index> edges{0};
+  for (const Tensor& x : xs) {
+    if (x.dtype() != xs[0].dtype() || x.rank() != others.rank() || x.shape().with(along, 0) != others) {
+      fail("concatenate: the tensors may differ only along axis {}; received {} {} and {} {}", axis,
+           xs[0].dtype(), xs[0].shape(), x.dtype(), x.shape());
+    }
+    edges.push_back(edges.back() + x.shape()[along]);
+  }
+  Tensor y = kernels::concatenate(xs, along, others.with(along, edges.back()));
+  const std::vector<TensorRef> inputs(xs.begin(), xs.end());
+  detail::record(y, inputs, [along, edges = std::move(edges)](const Tensor& dy, Needs) {
+    Gradients parts;
+    cut_at(dy, along, edges, parts);
+    return parts;
+  });
+  return y;
+}
+
+Tensor stack(const std::vector<Tensor>& xs, int axis) {
+  if (xs.empty()) fail("stack: needs at least one tensor");
+  std::vector<Tensor> expanded;
+  expanded.reserve(xs.size());
+  for (const Tensor& x : xs) {
+    if (x.shape() != xs[0].shape()) {
+      fail("stack: the tensors must have one shape; received {} and {}", xs[0].shape(), x.shape());
+    }
+    expanded.push_back(expand_dims(x, normalize_axis("stack", axis, x.rank() + 1)));
+  }
+  return concatenate(expanded, axis);
+}
+
+Tensor pad(const Tensor& x, const std::vector<Margin>& pad_width, const PadOptions& options) {
+  enum class Mode { constant, reflect, symmetric };
+  const Mode mode = parse_name<Mode>(
+      "pad: mode", options.mode,
+      {{"constant", Mode::constant}, {"reflect", Mode::reflect}, {"symmetric", Mode::symmetric}});
+  if (std::ssize(pad_width) != x.rank()) {
+    fail("pad: pad_width needs a pair for each axis of shape {}; received {}", x.shape(), pad_width.size());
+  }
+  if (mode != Mode::constant && options.constant_values != 0) {
+    fail(R"(pad: constant_values needs the mode "constant"; received "{}")", options.mode);
+  }
+  Tensor mirrored = x;
+  Shape start;
+  Shape shape;
+  for (const Margin& margin : pad_width) {
+    const int axis = shape.rank();
+    if (std::min(margin.before, margin.after) < 0 || std::max(margin.before, margin.after) > max_elements) {
+      fail("pad: widths must be from 0 to {}; received ({}, {})", max_elements, margin.before, margin.after);
+    }
+    start.push_back(margin.before);
+    shape.push_back(margin.before + x.shape()[axis] + margin.after);
+    if (mode != Mode::constant && shape[axis] != x.shape()[axis]) {
+      mirrored = mirror(mirrored, axis, margin, mode == Mode::symmetric);
+    }
+  }
+  return mode == Mode::constant ? surround(x, start, shape, options.constant_values) : mirrored;
+}
+
+}  // namespace spool::ops

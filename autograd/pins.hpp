@@ -1,0 +1,28 @@
+#pragma once
+
+#include <vector>
+
+#include "spool/tensor/tensor.hpp"
+
+namespace spool::detail {
+
+/// While it lives, pinned() on this thread keeps the choices that it is passed, or replays earlier ones.
+class Pins {
+ public:
+  /// Keeps them if `earlier` is null.
+  explicit Pins(const std::vector<Tensor>* earlier);
+  ~Pins();
+  Pins(const Pins&) = delete;
+  Pins& operator=(const Pins&) = delete;
+
+  Tensor pass(Tensor choice);
+  /// What has been given out so far.
+  const std::vector<Tensor>& choices() const { return choices_; }
+
+ private:
+  const std::vector<Tensor>* earlier_;
+  std::vector<Tensor> choices_;
+  Pins* outer_;
+};
+
+}  // namespace spool::detail

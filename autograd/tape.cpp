@@ -1,0 +1,296 @@
+#include "spool/autograd/tape.hpp"
+
+#include <deque>
+#include <memory_resource>
+#include <unordered_map>
+
+#include "spool/autograd/ops/arithmetic.hpp"
+#include "spool/autograd/ops/reduce.hpp"
+#include "spool/autograd/ops/shape.hpp"
+#include "spool/autograd/record.hpp"
+
+namespace spool {
+namespace {
+
+thread_local GradientTape::Record* newest_tape = nullptr;
+thread_local int pauses = 0;
+
+/// Sums a gradient over the axes along which a tensor of `shape` was broadcast.
+Tensor unbroadcast(const Tensor& gradient, const Shape& shape) {
+  if (gradient.shape() == shape) return gradient;
+  if (broadcast_shapes("gradient", gradient.shape(), shape) != gradient.shape()) {
+    fail("gradient: an op gave a gradient of shape {} for an input of shape {}", gradient.shape(), shape);
+  }
+  Ints axes;
+  for (int axis = -gradient.rank(); axis < 0; ++axis) {
+    if (axis < -shape.rank() || shape[axis] != gradient.shape()[axis]) axes.push_back(axis);
+  }
+  return ops::reshape(ops::sum(gradient, {.axis = axes}), shape);
+}
+
+Tensor starting_gradient(const Tensor& target, const Tensor& given) {
+  if (!target.defined()) fail("gradient: the target is an undefined tensor");
+  if (!is_float(target.dtype())) {
+    fail("gradient: the target must be float32 or float64; received {}", target.dtype());
+  }
+  if (!given.defined()) return Tensor::full(target.shape(), 1, target.dtype());
+  if (given.shape() != target.shape() || given.dtype() != target.dtype()) {
+    fail("gradient: output_gradients must be {} of shape {}, as the target is; received {} of shape {}",
+         target.dtype(), target.shape(), given.dtype(), given.shape());
+  }
+  return given;
+}
+
+}  // namespace
+
+/// A flat list of nodes, each after those that it was computed from.
+class GradientTape::Record {
+ public:
+  explicit Record(TapeOptions options) : options_(options), older_(std::exchange(newest_tape, this)) {}
+  ~Record() { stop(); }
+  Record(const Record&) = delete;
+  Record& operator=(const Record&) = delete;
+
+  /// Calls `action` with each tape that is recording on this thread.
+  template <class Action>
+  static void for_each_recording(const Action& action) {
+    for (Record* tape = newest_tape; tape != nullptr; tape = tape->older_) {
+      if (tape->pauses_at_start_ >= pauses) action(*tape);
+    }
+  }
+
+  bool tracks(std::span<const TensorRef> inputs) const {
+    return std::ranges::any_of(inputs,
+                               [&](const Tensor& x) { return watches_unasked(x) || find(x) != none; });
+  }
+
+  void watch(const Tensor& tensor) {
+    if (stopped_) fail("watch: this tape stopped recording at its first gradient(); make a new GradientTape");
+    if (find(tensor) == none) add(tensor, {}, nullptr);
+  }
+
+  void add(const Tensor& output, std::span<const TensorRef> inputs, GradientRule rule) {
+    std::pmr::vector<Position> positions(&arena_);
+    positions.reserve(inputs.size());
+    for (const Tensor& input : inputs) {
+      if (watches_unasked(input)) watch(input);
+      positions.push_back(find(input));
+    }
+    nodes_.push_back({output.shape(), std::move(positions), std::move(rule)});
+    position_of_[output.id()] = nodes_.size() - 1;
+  }
+
+  /// `name(i)` describes source i in an error.
+  std::vector<Tensor> gradient(const Tensor& target, std::span<const Tensor> sources,
+                               const GradientOptions& options,
+                               const std::function<std::string(std::size_t)>& name) {
+    const Tensor start = starting_gradient(target, options.output_gradients);
+    if (stopped_ && !options_.persistent) {
+      fail(
+          "gradient: this tape is used up. Ask for all the sources in one call, or make the tape with "
+          "{{.persistent = true}}");
+    }
+    stop();
+    const Sums sums = backward(find(target), start, sources);
+
+    std::vector<Tensor> gradients;
+    gradients.reserve(sources.size());
+    for (const Tensor& source : sources) {
+      if (const auto sum = sums.find(find(source)); sum != sums.end()) {
+        gradients.push_back(sum->second);
+      } else if (options.unconnected_gradients == Unconnected::zero && source.defined()) {
+        gradients.push_back(Tensor::full(source.shape(), 0, source.dtype()));
+      } else {
+        fail("gradient: {} of shape {} {}", name(gradients.size()), source.shape(), why_unconnected(source));
+      }
+    }
+    return gradients;
+  }
+
+ private:
+  using Position = std::size_t;
+  using Sums = std::unordered_map<Position, Tensor>;
+  enum Role : char { unneeded, on_a_path, is_source };
+  static constexpr Position none = SIZE_MAX;
+
+  struct Node {
+    Shape shape;
+    std::pmr::vector<Position> inputs;  ///< `none` for a constant
+    GradientRule rule;                  ///< empty for a watched tensor
+  };
+
+  bool watches_unasked(const Tensor& tensor) const {
+    return tensor.is_trainable() && options_.watch_accessed_variables;
+  }
+
+  Position find(const Tensor& tensor) const {
+    const auto found = position_of_.find(tensor.id());
+    return found == position_of_.end() ? none : found->second;
+  }
+
+  void stop() {
+    stopped_ = true;
+    Record** link = &newest_tape;
+    while (*link != nullptr && *link != this) link = &(*link)->older_;
+    if (*link == this) *link = older_;
+  }
+
+  /// The gradient of each source that the target depends on.
+  Sums backward(Position target, const Tensor& start, std::span<const Tensor> sources) {
+    std::vector<Role> roles(nodes_.size(), unneeded);
+    for (const Tensor& source : sources) {
+      if (const Position position = find(source); position != none) roles[position] = is_source;
+    }
+    const auto is_needed = [&](Position position) { return position != none && roles[position] != unneeded; };
+    for (Position position = 0; position < nodes_.size(); ++position) {
+      if (!is_needed(position) && std::ranges::any_of(nodes_[position].inputs, is_needed)) {
+        roles[position] = on_a_path;
+      }
+    }
+
+    Sums sums;
+    if (is_needed(target)) sums[target] = start;
+    std::vector<char> needs;
+    for (Position position = nodes_.size(); position-- > 0;) {
+      Node& node = nodes_[position];
+      if (const auto sum = sums.find(position); sum != sums.end()) {
+        const Tensor dy = sum->second;
+        if (roles[position] != is_source) sums.erase(sum);
+        needs.clear();
+        for (const Position input : node.inputs) needs.push_back(is_needed(input) ? 1 : 0);
+        if (std::ranges::count(needs, 1) > 0) accumulate(node, node.rule(dy, needs), needs, sums);
+      }
+      if (!options_.persistent) node.rule = nullptr;  // frees what the op saved
+    }
+    return sums;
+  }
+
+  void accumulate(const Node& node, const Gradients& gradients, Needs needs, Sums& sums) const {
+    if (gradients.size() != needs.size()) {
+      fail("gradient: an op with {} inputs gave {} gradients", needs.size(), gradients.size());
+    }
+    for (std::size_t i = 0; i < needs.size(); ++i) {
+      if (!needs[i] || !gradients[i].defined()) continue;
+      const Tensor part = unbroadcast(gradients[i], nodes_[node.inputs[i]].shape);
+      Tensor& sum = sums[node.inputs[i]];
+      sum = sum.defined() ? sum + part : part;
+    }
+  }
+
+  std::string_view why_unconnected(const Tensor& source) const {
+    if (!source.defined()) return "is an undefined tensor";
+    if (!is_float(source.dtype())) return "holds integers, which have no gradient";
+    if (find(source) != none) {
+      return "does not reach the target by ops that this tape recorded. For zeros, pass "
+             "{.unconnected_gradients = Unconnected::zero}";
+    }
+    if (watches_unasked(source)) {
+      return "was not read while this tape recorded, or has changed since. For zeros, pass "
+             "{.unconnected_gradients = Unconnected::zero}";
+    }
+    return "was not watched. Call tape.watch() before using it, unless it is a trainable Variable";
+  }
+
+  TapeOptions options_;
+  Record* older_;
+  int pauses_at_start_ = pauses;
+  bool stopped_ = false;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::deque<Node> nodes_{&arena_};
+  std::pmr::unordered_map<std::uint64_t, Position> position_of_{&arena_};
+};
+
+GradientTape::GradientTape(TapeOptions options) : record_(std::make_unique<Record>(options)) {}
+GradientTape::~GradientTape() = default;
+
+void GradientTape::watch(const Tensor& tensor) {
+  if (!tensor.defined()) fail("watch: the tensor is undefined");
+  if (!is_float(tensor.dtype())) {
+    fail("watch: only float32 and float64 have gradients; received {}. Convert it with ops::cast",
+         tensor.dtype());
+  }
+  record_->watch(tensor);
+}
+
+Tensor GradientTape::gradient(const Tensor& target, const Tensor& source, const GradientOptions& options) {
+  return record_->gradient(target, {&source, 1}, options, [](std::size_t) { return "the source"; })[0];
+}
+
+Tensor GradientTape::gradient(const Tensor& target, const Variable& source, const GradientOptions& options) {
+  return gradient(target, std::vector{source}, options)[0];
+}
+
+std::vector<Tensor> GradientTape::gradient(const Tensor& target, std::initializer_list<Tensor> sources,
+                                           const GradientOptions& options) {
+  return gradient(target, std::vector(sources), options);
+}
+
+std::vector<Tensor> GradientTape::gradient(const Tensor& target, const std::vector<Tensor>& sources,
+                                           const GradientOptions& options) {
+  return record_->gradient(target, sources, options,
+                           [](std::size_t i) { return fmt::format("source {}", i); });
+}
+
+std::vector<Tensor> GradientTape::gradient(const Tensor& target, const std::vector<Variable>& sources,
+                                           const GradientOptions& options) {
+  const std::vector<Tensor> values(sources.begin(), sources.end());
+  return record_->gradient(target, values, options,
+                           [&](std::size_t i) { return fmt::format(R"(variable "{}")", sources[i].name()); });
+}
+
+PauseRecording::PauseRecording() { ++pauses; }
+PauseRecording::~PauseRecording() { --pauses; }
+
+Tensor stop_gradient(const Tensor& x) { return x.detached(); }
+
+ValueAndGrad<Tensor> value_and_grad(const std::function<Tensor(const Tensor&)>& function, const Tensor& x) {
+  // A new value, so that an `x` which the function also captures counts as a constant here.
+  const Tensor argument = record(x.detached(), {x}, [](const Tensor& dy, Needs) { return Gradients{dy}; });
+  GradientTape tape({.watch_accessed_variables = false});
+  tape.watch(argument);
+  const Tensor value = function(argument);
+  return {value, tape.gradient(value, argument)};
+}
+
+ValueAndGrad<std::vector<Tensor>> value_and_grad(const std::function<Tensor()>& function,
+                                                 const std::vector<Variable>& variables) {
+  GradientTape tape({.watch_accessed_variables = false});
+  for (const Variable& variable : variables) tape.watch(variable);
+  const Tensor value = function();
+  return {value, tape.gradient(value, variables)};
+}
+
+bool detail::is_tracked(std::span<const TensorRef> inputs) {
+  bool tracked = false;
+  GradientTape::Record::for_each_recording([&](auto& tape) { tracked = tracked || tape.tracks(inputs); });
+  return tracked;
+}
+
+void detail::record(const Tensor& output, std::span<const TensorRef> inputs, GradientRule rule) {
+  if (!is_float(output.dtype())) return;
+  // The last tape takes the rule itself, so a lone tape copies nothing.
+  int left = recording_tapes();
+  GradientTape::Record::for_each_recording([&](auto& tape) {
+    const bool is_last = --left == 0;
+    if (tape.tracks(inputs)) tape.add(output, inputs, is_last ? std::exchange(rule, nullptr) : rule);
+  });
+}
+
+int recording_tapes() {
+  int count = 0;
+  GradientTape::Record::for_each_recording([&](auto&) { ++count; });
+  return count;
+}
+
+bool needs_composed_twin() { return recording_tapes() > 1 || choices_are_pinned(); }
+
+Tensor not_differentiable(std::string_view op, const Tensor& gradient, std::span<const TensorRef> inputs) {
+  if (!gradient.defined() || !detail::is_tracked(inputs)) return gradient;
+  Tensor result = gradient.detached();
+  detail::record(result, inputs, [op = std::string(op)](const Tensor&, Needs) -> Gradients {
+    fail("{}: its gradient is not computed with spool::ops, so it has no second derivative", op);
+  });
+  return result;
+}
+
+}  // namespace spool

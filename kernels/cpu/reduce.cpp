@@ -1,0 +1,124 @@
+#include "spool/kernels/reduce.hpp"
+
+#include <cmath>
+
+#include "spool/kernels/cpu/parallel.hpp"
+#include "spool/kernels/cpu/simd/reduce.hpp"
+#include "spool/kernels/cpu/walk.hpp"
+
+namespace spool::kernels {
+namespace {
+
+namespace simd = cpu::simd;
+
+constexpr Index block_width = 1024;
+
+/// Reduces axis 1 of an (outer, size, inner) tensor. A long axis is cut into blocks, whose results are
+/// reduced in turn.
+template <class T>
+Tensor reduce_middle(Reduction reduction, const Tensor& x) {
+  const cpu::Around sizes(x.shape(), 1);
+  const Index inner = sizes.inner;
+  const Index rows = std::min(sizes.size, inner < 32 ? Index{4096} : Index{256});
+  const Index blocks = sizes.size == 0 ? 1 : ceil_div(sizes.size, rows);
+  const Index strips = ceil_div(inner, block_width);
+  Tensor result = Tensor::uninitialized({sizes.outer, blocks, inner}, x.dtype());
+  const T* from = x.data<T>();
+  T* to = result.mutable_data<T>();
+
+  const Index cycles = 10 + rows * std::min(inner, block_width) / 4;
+  cpu::parallel_for(sizes.outer * blocks * strips, cycles, [&](Index begin, Index end) {
+    if (blocks * strips == 1) {
+      return simd::run(simd::Reduce<T>{reduction, from + begin * rows * inner, to + begin * inner,
+                                       end - begin, rows, inner, inner});
+    }
+    for (Index item = begin; item < end; ++item) {
+      const Index column = item % strips * block_width;
+      const Index block = item / strips;
+      const Index row = block % blocks * rows;
+      simd::run(simd::Reduce<T>{reduction, from + (block / blocks * sizes.size + row) * inner + column,
+                                to + block * inner + column, 1, std::min(rows, sizes.size - row),
+                                std::min(block_width, inner - column), inner});
+    }
+  });
+  return blocks == 1 ? result : reduce_middle<T>(reduction, result);
+}
+
+/// The first NaN, or else the first element that no other is `Better` than.
+template <class Better, class T>
+std::int32_t find_best(const T* x, Index size, Index stride) {
+  Index winner = 0;
+  T best = x[0];
+  for (Index i = 0; i < size; ++i) {
+    const T value = x[i * stride];
+    if (std::isnan(value)) return static_cast<std::int32_t>(i);
+    winner = Better()(value, best) ? i : winner;
+    best = Better()(value, best) ? value : best;
+  }
+  return static_cast<std::int32_t>(winner);
+}
+
+/// Runs `job(offset, rows, width)` over the rows of the last axis.
+template <class MakeJob>
+void for_rows(const Tensor& x, const MakeJob& job) {
+  if (x.size() == 0) return;
+  const Index width = x.shape()[-1];
+  cpu::parallel_for(x.size() / width, 30 + 2 * width,
+                    [&](Index begin, Index end) { simd::run(job(begin * width, end - begin, width)); });
+}
+
+}  // namespace
+
+Tensor reduce(Reduction reduction, const Tensor& x, const Shape& shape) {
+  Tensor result = x;
+  // Neighbouring axes go in one pass, the innermost run first.
+  for (int last = x.rank(); last > 0; --last) {
+    if (x.shape()[last - 1] == shape[last - 1]) continue;
+    int first = last - 1;
+    while (first > 0 && shape[first - 1] == 1) --first;
+    const Tensor run = result.view(
+        {x.shape().slice(0, first).size(), x.shape().slice(first, last).size(), shape.slice(last).size()});
+    result = visit_float("reduce", x.dtype(), [&]<class T>(T) { return reduce_middle<T>(reduction, run); });
+    last = first + 1;
+  }
+  return result.view(shape);
+}
+
+Tensor arg_reduce(Reduction reduction, const Tensor& x, int axis) {
+  const cpu::Around sizes(x.shape(), axis);
+  Tensor result = Tensor::uninitialized(x.shape().with(axis, 1), DType::int32);
+  std::int32_t* to = result.mutable_data<std::int32_t>();
+  visit(x.dtype(), [&]<class T>(T) {
+    const auto find = reduction == Reduction::max ? find_best<std::greater<>, T> : find_best<std::less<>, T>;
+    cpu::parallel_for(result.size(), 10 + 2 * sizes.size, [&, from = x.data<T>()](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) {
+        const Index column = i % sizes.inner;
+        to[i] = find(from + (i - column) * sizes.size + column, sizes.size, sizes.inner);
+      }
+    });
+  });
+  return result;
+}
+
+Tensor softmax(const Tensor& x, bool logarithm) {
+  Tensor y = Tensor::uninitialized(x.shape(), x.dtype());
+  visit_float(logarithm ? "log_softmax" : "softmax", x.dtype(), [&]<class T>(T) {
+    for_rows(x, [&](Index offset, Index rows, Index width) {
+      return simd::Softmax<T>{logarithm, x.data<T>() + offset, y.mutable_data<T>() + offset, rows, width};
+    });
+  });
+  return y;
+}
+
+Tensor softmax_gradient(const Tensor& y, const Tensor& dy, bool logarithm) {
+  Tensor dx = Tensor::uninitialized(y.shape(), y.dtype());
+  visit_float("softmax", y.dtype(), [&]<class T>(T) {
+    for_rows(y, [&](Index offset, Index rows, Index width) {
+      return simd::SoftmaxGradient<T>{
+          logarithm, y.data<T>() + offset, dy.data<T>() + offset, dx.mutable_data<T>() + offset, rows, width};
+    });
+  });
+  return dx;
+}
+
+}  // namespace spool::kernels

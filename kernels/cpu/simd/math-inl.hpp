@@ -1,0 +1,161 @@
+// Elementary functions of vectors, right for every argument: Highway's own are not defined for NaN, for
+// infinities, or outside a range. Included as vector-inl.hpp is.
+#if defined(SPOOL_SIMD_MATH_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_SIMD_MATH_INL
+#undef SPOOL_SIMD_MATH_INL
+#else
+#define SPOOL_SIMD_MATH_INL
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "spool/kernels/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
+
+template <class V>
+inline constexpr bool is_single = sizeof(hn::TFromV<V>) == 4;
+
+/// `value` in every lane of a `V`.
+template <class V>
+HWY_INLINE V constant(double value) {
+  return hn::Set(hn::DFromV<V>(), static_cast<hn::TFromV<V>>(value));
+}
+
+// These two keep a NaN in `x`. x86's instructions do that for their second operand.
+
+template <class V>
+HWY_INLINE V at_most(V x, V bound) {
+  return HWY_TARGET <= HWY_SSSE3 ? hn::Min(bound, x) : hn::IfThenElse(x > bound, bound, x);
+}
+
+template <class V>
+HWY_INLINE V at_least(V x, V bound) {
+  return HWY_TARGET <= HWY_SSSE3 ? hn::Max(bound, x) : hn::IfThenElse(x < bound, bound, x);
+}
+
+template <class V>
+HWY_INLINE V clamp(V x, double low, double high) {
+  return at_most(at_least(x, constant<V>(low)), constant<V>(high));
+}
+
+/// The coefficients start with the highest power's.
+template <class V, class... Rest>
+HWY_INLINE V polynomial(V x, double first, Rest... rest) {
+  V sum = constant<V>(first);
+  ((sum = hn::MulAdd(sum, x, constant<V>(rest))), ...);
+  return sum;
+}
+
+/// `result`, unless `x` is NaN or so large that its exponential overflows.
+template <class V>
+HWY_INLINE V unless_overflow(V x, V result) {
+  return hn::IfThenElse(x < constant<V>(is_single<V> ? 89 : 710), result, x + constant<V>(HUGE_VAL));
+}
+
+template <class V>
+HWY_INLINE V exp(V x) {
+  return unless_overflow(x, hn::Exp(hn::DFromV<V>(), x));
+}
+
+template <class V>
+HWY_INLINE V expm1(V x) {
+  return unless_overflow(x, hn::Expm1(hn::DFromV<V>(), x));
+}
+
+/// `result`, if `x` is positive and finite, and else the logarithm of `x`.
+template <class V>
+HWY_INLINE V unless_singular(V x, V result) {
+  const V zero = constant<V>(0);
+  const V edge =
+      hn::IfThenElse(x == zero, constant<V>(-HUGE_VAL), hn::IfThenElse(x < zero, constant<V>(NAN), x));
+  return hn::IfThenElse(hn::And(x > zero, x < constant<V>(HUGE_VAL)), result, edge);
+}
+
+template <class V>
+HWY_INLINE V log(V x) {
+  return unless_singular(x, hn::Log(hn::DFromV<V>(), x));
+}
+
+template <class V>
+HWY_INLINE V log1p(V x) {
+  return unless_singular(x + constant<V>(1), hn::Log1p(hn::DFromV<V>(), x));
+}
+
+template <class V>
+HWY_INLINE V sigmoid(V x) {
+  return constant<V>(1) / (constant<V>(1) + exp(hn::Neg(x)));
+}
+
+template <class V>
+HWY_INLINE V tanh(V x) {
+  if constexpr (is_single<V>) {
+    // A minimax fit on [-9.1, 9.1], within 2.4e-8 before rounding. Further out the ratio passes 1.
+    const V s = hn::Min(x * x, constant<V>(81));
+    const V above = polynomial(s, 1.32429019e-08, 2.05341184e-05, 0.00349129178, 0.133775011, 1.0);
+    const V below = polynomial(s, 7.73248019e-07, 0.000327842339, 0.0258609187, 0.46710822, 1.0);
+    return clamp(x * above / below, -1, 1);
+  } else {
+    const V bounded = clamp(x, -20, 20);
+    const V grown = expm1(bounded + bounded);
+    return grown / (grown + constant<V>(2));
+  }
+}
+
+/// `1 - erf(|x|)`, as `exp(-x^2) u p(2u - 1)` with `u = 3 / (3 + |x|)` and a Chebyshev fit for `p`.
+template <class V>
+HWY_INLINE V erf_tail(V x) {
+  const V u = constant<V>(3) / (constant<V>(3) + hn::Abs(x));
+  const V z = u + u - constant<V>(1);
+  const V p = is_single<V>
+                  ? polynomial(z, 6.48731474e-05, -0.00109109611, -0.000530627694, 0.00900590244,
+                               0.0398639368, 0.103477881, 0.196741485, 0.294465289, 0.358002319)
+                  : polynomial(z, 1.7622149858446137e-09, -1.0476748690864309e-08, 7.2052819962402288e-09,
+                               7.1635882443431213e-08, -1.2433769705251615e-07, -3.3036254111116207e-07,
+                               9.1281436207580614e-07, 1.5830929784355961e-06, -5.8193657562462575e-06,
+                               -1.0133192428758694e-05, 3.5852638509792865e-05, 9.2259480776962741e-05,
+                               -0.00018276968881638885, -0.0010113540385864126, -0.00040413889686459991,
+                               0.0089424115451069153, 0.039842587096863467, 0.10348908730004117,
+                               0.19674278570134474, 0.29446481772329625, 0.35800230236277997);
+  return exp(hn::Neg(x * x)) * u * p;
+}
+
+template <class V>
+HWY_INLINE V erf(V x) {
+  // Near 0, one minus the tail would cancel, and Taylor's series is short.
+  const V series = x * constant<V>(2 * std::numbers::inv_sqrtpi) *
+                   polynomial(x * x, 1 / 685440.0, -1 / 75600.0, 1 / 9360.0, -1 / 1320.0, 1 / 216.0,
+                              -1 / 42.0, 1 / 10.0, -1 / 3.0, 1.0);
+  return hn::IfThenElse(hn::Abs(x) < constant<V>(is_single<V> ? 0.75 : 0.3), series,
+                        hn::CopySign(constant<V>(1) - erf_tail(x), x));
+}
+
+/// The standard normal distribution function.
+template <class V>
+HWY_INLINE V normal_cdf(V x) {
+  const V tail = constant<V>(0.5) * erf_tail(x * constant<V>(1 / std::numbers::sqrt2));
+  return hn::IfThenElse(x < constant<V>(0), tail, constant<V>(1) - tail);
+}
+
+/// The sine or the cosine. Arguments too large for Highway's go to the C library.
+template <bool is_sine, class V>
+HWY_INLINE V wave(V x) {
+  const hn::DFromV<V> d;
+  const V fast = is_sine ? hn::Sin(d, x) : hn::Cos(d, x);
+  const auto in_range = hn::Abs(x) < constant<V>(1000);
+  if (hn::AllTrue(d, in_range)) return fast;
+  HWY_ALIGN hn::TFromV<V> values[hn::MaxLanes(hn::DFromV<V>())];
+  hn::Store(x, d, values);
+  for (auto& value : values) value = is_sine ? std::sin(value) : std::cos(value);
+  return hn::IfThenElse(in_range, fast, hn::Load(d, values));
+}
+
+}  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,15 @@
+#pragma once
+
+// Element i of each result depends on the key and on i alone.
+
+#include "spool/tensor/tensor.hpp"
+
+namespace spool::kernels {
+
+/// Floats in [low, high).
+Tensor random_uniform(std::uint64_t key, const Shape& shape, DType dtype, double low, double high);
+
+/// 0 with probability `rate`, and else `1 / (1 - rate)`.
+Tensor dropout_mask(std::uint64_t key, const Shape& shape, DType dtype, double rate);
+
+}  // namespace spool::kernels
