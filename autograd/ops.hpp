@@ -7,6 +7,7 @@
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/image.hpp"
 #include "spool/autograd/ops/index.hpp"
+#include "spool/autograd/ops/matmul.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
 #include "spool/autograd/ops/reduce.hpp"
 #include "spool/autograd/ops/shape.hpp"

@@ -161,4 +161,10 @@ void parallel_for(Index count, Index cycles_each, RangeBody body) {
   body(0, count);
 }
 
+void for_each_large(Index count, RangeBody body) {
+  const int threads = available_threads();
+  const bool shares_evenly = round_up(count, threads) * 7 <= count * 8;
+  parallel_for(count, shares_evenly ? min_chunk_cycles : 0, body);
+}
+
 }  // namespace spool::kernels::cpu

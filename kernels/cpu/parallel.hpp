@@ -28,6 +28,10 @@ class RangeBody {
 /// `body` reaches the caller.
 void parallel_for(Index count, Index cycles_each, RangeBody body);
 
+/// A parallel_for over large items that have parallel loops of their own. Where the items are too few to
+/// share evenly, they run in turn and those loops get the threads.
+void for_each_large(Index count, RangeBody body);
+
 /// The threads that a parallel_for started here would use: 1 inside another.
 int available_threads();
 

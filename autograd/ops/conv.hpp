@@ -1,0 +1,22 @@
+#pragma once
+
+// What the fused block shares with the convolution ops of window.hpp.
+
+#include "spool/autograd/ops/window.hpp"
+#include "spool/kernels/conv.hpp"
+
+namespace spool::ops::detail {
+
+struct ConvInput {
+  kernels::Conv geometry;
+  Tensor x;
+};
+
+/// Checks the arguments, and brings the input into the form that the kernels are fastest on.
+ConvInput prepare_conv(std::string_view prefix, const Tensor& inputs, const Tensor& kernel,
+                       const ConvOptions& options);
+
+/// A convolution that can be differentiated any number of times.
+Tensor convolve(const kernels::Conv& conv, const Tensor& x, const Tensor& kernel);
+
+}  // namespace spool::ops::detail

@@ -1,0 +1,7 @@
+find_package(benchmark REQUIRED)
+
+add_executable(bench_kernels kernels.cpp peak.cpp)
+target_include_directories(bench_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(bench_kernels PRIVATE spool::spool hwy::hwy benchmark::benchmark)
+target_compile_definitions(bench_kernels PRIVATE $<TARGET_PROPERTY:spool,COMPILE_DEFINITIONS>)
+spool_add_warnings(bench_kernels)

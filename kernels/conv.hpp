@@ -1,0 +1,69 @@
+#pragma once
+
+#include <optional>
+#include <variant>
+
+#include "spool/kernels/batch_norm.hpp"
+#include "spool/kernels/pointwise.hpp"
+#include "spool/kernels/pool.hpp"
+#include "spool/kernels/window.hpp"
+
+namespace spool::kernels {
+
+/// The geometry of a convolution. With no spatial axes it is a dense layer.
+struct Conv {
+  Window window{};
+  Index batch = 0;
+  Index channels = 0;
+  Index filters = 0;
+  Index groups = 1;
+  Shape input{};
+  Shape kernel{};
+  Shape output{};
+};
+
+/// What follows a convolution while its result is still in the cache, in this order. Each may be absent.
+struct ConvEpilogue {
+  Tensor scale{};  ///< for each filter
+  Tensor bias{};
+  Tensor residual{};
+  Pointwise activation{};
+  bool moments = false;  ///< measure each filter's mean and variance
+  std::optional<Pool> pool{};
+  bool for_backward = false;  ///< keep what an ActivationGradient needs
+};
+
+/// The way back through an epilogue's pool and activation, whose slope must follow from its output.
+struct ActivationGradient {
+  Pointwise activation{};
+  Tensor activated{};  ///< the activation's output; after a max pool, only the winners'
+  std::optional<Pool> pool{};
+  Tensor winners{};
+};
+
+struct ConvResult {
+  Tensor y{};
+  Moments moments{};
+  ActivationGradient way_back{};
+};
+
+ConvResult conv(const Conv& conv, const Tensor& x, const Tensor& kernel, const ConvEpilogue& epilogue = {});
+
+/// What turns an incoming gradient into that of the convolution's own output, a few samples at a time.
+using ConvPrologue = std::variant<ActivationGradient, BatchNormGradient>;
+
+template <class T>
+struct ConvParts {
+  T x{};
+  T kernel{};
+  T bias{};
+};
+
+/// The gradients that are `wanted`. `x` is read only for the kernel's, and `kernel` only for that of `x`.
+ConvParts<Tensor> conv_backward(const Conv& conv, const Tensor& x, const Tensor& kernel, const Tensor& dy,
+                                ConvParts<bool> wanted, const ConvPrologue& prologue = {});
+
+/// The gradient of `x` alone, for use as a forward pass: an outlier in `dy` spoils only its own windows.
+Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel);
+
+}  // namespace spool::kernels

@@ -1,0 +1,63 @@
+#pragma once
+
+// Sums and parameters for each channel of channels-last data, for the kernels that fuse them.
+
+#include <functional>
+#include <vector>
+
+#include "spool/kernels/batch_norm.hpp"
+#include "spool/kernels/cpu/simd/channels.hpp"
+
+namespace spool::kernels::cpu {
+
+/// Views `channels` channels as rows that are wide enough for whole vectors, by taking several cells at once.
+class ChannelRows {
+ public:
+  explicit ChannelRows(Index channels);
+
+  Index channels() const { return channels_; }
+  Index period() const { return period_; }
+
+  /// One value for each channel, repeated across a row.
+  template <class T>
+  std::vector<T> repeat(const T* values) const {
+    std::vector<T> row(static_cast<std::size_t>(period_));
+    for (Index first = 0; first < period_; first += channels_)
+      std::copy_n(values, channels_, row.data() + first);
+    return row;
+  }
+
+  /// Calls `step(offset, rows)` in parallel for parts of `size` elements.
+  void for_each_part(Index size, const std::function<void(Index, simd::Rows)>& step) const;
+
+  /// The totals of two sums for each channel, the first's and then the second's. `add(offset, rows, first,
+  /// second)` adds a block of the `size` elements to two rows of zeros; blocks meet in float64, in order.
+  template <class T>
+  std::vector<double> sum(Index size, const std::function<void(Index, simd::Rows, T*, T*)>& add) const;
+
+ private:
+  Index channels_;
+  Index period_;
+};
+
+/// The moments of some cells, in the form that merges without cancellation.
+struct PartialMoments {
+  double count = 0;
+  std::vector<double> mean{};
+  std::vector<double> squared_deviations{};
+};
+
+template <class T>
+PartialMoments measure(const ChannelRows& rows, const T* x, Index size);
+
+Moments merge(const std::vector<PartialMoments>& parts, Index channels, DType dtype);
+
+/// sums += the sum of each channel
+template <class T>
+void add_channel_sums(const ChannelRows& rows, const T* x, Index size, T* sums);
+
+/// A function that writes `size` elements of a batch norm's input gradient, from `offset` on, to `dx`.
+template <class T>
+std::function<void(Index offset, Index size, T* dx)> input_gradient_writer(const BatchNormGradient& gradient);
+
+}  // namespace spool::kernels::cpu

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <initializer_list>
+
+#include "spool/tensor/shape.hpp"
+
+namespace spool::kernels::cpu {
+
+/// The offsets that nested loops visit, outermost loop first: a convolution's output positions, say, or
+/// its taps and channels. Kernels describe their geometry in grids, and the inner loops see only tables.
+class Grid {
+ public:
+  struct Loop {
+    Index count;
+    Index step;
+  };
+
+  Grid() = default;
+  Grid(std::initializer_list<Loop> loops) {
+    for (const Loop& loop : loops) nest(loop);
+  }
+
+  /// Adds a loop inside the others.
+  void nest(Loop loop);
+  /// This grid, with `inner` inside it.
+  Grid operator*(const Grid& inner) const;
+
+  Index size() const { return size_; }
+  /// Whether the offsets are 0, 1, 2 and so on.
+  bool is_contiguous() const { return depth_ == 0 || (depth_ == 1 && loops_[0].step == 1); }
+  /// Writes the `count` offsets that start with number `first`.
+  void fill(Index first, Index count, Index* offsets) const;
+
+ private:
+  static constexpr std::size_t max_depth = 5;
+  std::array<Loop, max_depth> loops_{};
+  std::size_t depth_ = 0;
+  Index size_ = 1;
+};
+
+/// The layout of one channels-last sample.
+struct Volume {
+  std::array<Index, 3> extents{1, 1, 1};
+  Index channels = 1;
+
+  /// Elements from one cell to the next along `axis`.
+  Index step(std::size_t axis) const {
+    return channels * (axis < 2 ? extents[2] : 1) * (axis < 1 ? extents[1] : 1);
+  }
+  Index cells() const { return extents[0] * extents[1] * extents[2]; }
+  Index size() const { return cells() * channels; }
+};
+
+}  // namespace spool::kernels::cpu

@@ -1,0 +1,169 @@
+#include "spool/kernels/cpu/pool.hpp"
+
+#include "spool/kernels/cpu/buffer.hpp"
+#include "spool/kernels/cpu/grid.hpp"
+#include "spool/kernels/cpu/parallel.hpp"
+#include "spool/kernels/cpu/simd/pool.hpp"
+
+namespace spool::kernels {
+namespace cpu {
+namespace {
+
+Volume input_of(const Pool& pool) {
+  return {{pool.axes[0].input, pool.axes[1].input, pool.axes[2].input}, pool.input[-1]};
+}
+
+Volume output_of(const Pool& pool) {
+  return {{pool.axes[0].output, pool.axes[1].output, pool.axes[2].output}, pool.input[-1]};
+}
+
+/// Whether each input cell lies in exactly one window.
+bool tiles_input(const Pool& pool) {
+  return std::ranges::all_of(pool.axes, [](const PoolAxis& axis) {
+    Index next = 0;
+    for (const PoolAxis::Run& run : axis.runs) {
+      if (run.first_input != next || run.step != run.size) return false;
+      next += run.count * run.size;
+    }
+    return next == axis.input;
+  });
+}
+
+/// The windows that one run on each axis makes; they all have the same size.
+struct Region {
+  Index first_input = 0;
+  Index first_output = 0;
+  Grid inputs{};
+  Grid outputs{};
+  Grid taps{};
+};
+
+/// Calls `job(windows, first_input, first_output)` for blocks of equal windows, in parallel if `independent`.
+template <class Job>
+void for_each_block(const Region& region, Index channels, bool independent, const Job& job) {
+  std::vector<Index> taps(static_cast<std::size_t>(region.taps.size()));
+  region.taps.fill(0, region.taps.size(), taps.data());
+  const Index cycles = independent ? region.taps.size() * (channels / 4 + 1) : 0;
+  parallel_for(region.inputs.size(), cycles, [&](Index begin, Index end) {
+    constexpr Index block = 256;
+    Index inputs[block];
+    Index outputs[block];
+    for (Index first = begin; first < end; first += block) {
+      const Index count = std::min(block, end - first);
+      region.inputs.fill(first, count, inputs);
+      region.outputs.fill(first, count, outputs);
+      job(simd::Windows{inputs, outputs, count, taps, channels}, region.first_input, region.first_output);
+    }
+  });
+}
+
+template <class Job>
+void for_each_region(const Pool& pool, Index first_sample, Index samples, bool independent, const Job& job) {
+  const Volume in = input_of(pool);
+  const Volume out = output_of(pool);
+  for (const PoolAxis::Run& depth : pool.axes[0].runs) {
+    for (const PoolAxis::Run& height : pool.axes[1].runs) {
+      for (const PoolAxis::Run& width : pool.axes[2].runs) {
+        Region region{first_sample * in.size(),
+                      first_sample * out.size(),
+                      {{samples, in.size()}},
+                      {{samples, out.size()}}};
+        std::size_t axis = 0;
+        for (const PoolAxis::Run& run : {depth, height, width}) {
+          region.first_input += run.first_input * in.step(axis);
+          region.first_output += run.first_output * out.step(axis);
+          region.inputs.nest({run.count, run.step * in.step(axis)});
+          region.outputs.nest({run.count, out.step(axis)});
+          region.taps.nest({run.size, in.step(axis)});
+          ++axis;
+        }
+        for_each_block(region, in.channels, independent, job);
+      }
+    }
+  }
+}
+
+/// Calls `step(first, count)` in parallel for as many samples at a time as stay in the cache.
+template <class Step>
+void for_each_group(const Pool& pool, Index samples, const Step& step) {
+  const Index size = input_of(pool).size();
+  const Index together = std::max<Index>(1, (Index{1} << 15) / std::max<Index>(size, 1));
+  parallel_for(samples, size / 3, [&](Index begin, Index end) {
+    for (Index first = begin; first < end; first += together) step(first, std::min(together, end - first));
+  });
+}
+
+template <class T>
+T* offset_or_null(T* elements, Index offset) {
+  return elements ? elements + offset : nullptr;
+}
+
+template <class T>
+void pool_linearly(const Pool& pool, const T* x, Index samples, T* y, const T* winners) {
+  for_each_group(pool, samples, [&](Index first, Index count) {
+    for_each_region(pool, first, count, true, [&](const simd::Windows& windows, Index in, Index out) {
+      simd::run(simd::LinearPool<T>{windows, x + in, y + out, offset_or_null(winners, out)});
+    });
+  });
+}
+
+}  // namespace
+
+template <class T>
+void pool_samples(const Pool& pool, const T* x, Index samples, T* y, T* winners) {
+  if (!pool.is_max) return pool_linearly<T>(pool, x, samples, y, nullptr);
+  for_each_group(pool, samples, [&](Index first, Index count) {
+    for_each_region(pool, first, count, true, [&](const simd::Windows& windows, Index in, Index out) {
+      simd::run(simd::MaxPool<T>{windows, x + in, y + out, offset_or_null(winners, out)});
+    });
+  });
+}
+
+template <class T>
+void unpool_samples(const Pool& pool, const T* dy, Index samples, T* dx, const T* winners) {
+  const bool once = tiles_input(pool);
+  const Index size = input_of(pool).size();
+  for_each_group(pool, samples, [&](Index first, Index count) {
+    if (!once) std::fill_n(dx + first * size, count * size, T{0});
+    for_each_region(pool, first, count, once, [&](const simd::Windows& windows, Index in, Index out) {
+      simd::run(simd::Unpool<T>{windows, dy + out, dx + in, offset_or_null(winners, out), !once});
+    });
+  });
+}
+
+template void pool_samples(const Pool&, const float*, Index, float*, float*);
+template void pool_samples(const Pool&, const double*, Index, double*, double*);
+template void unpool_samples(const Pool&, const float*, Index, float*, const float*);
+template void unpool_samples(const Pool&, const double*, Index, double*, const double*);
+
+}  // namespace cpu
+
+Pooled pool(const Pool& pool, const Tensor& x, bool keep_winners) {
+  Pooled result{Tensor::uninitialized(pool.output, x.dtype())};
+  if (pool.is_max && keep_winners) result.winners = Tensor::uninitialized(pool.output, x.dtype());
+  visit_float("pool", x.dtype(), [&]<class T>(T) {
+    cpu::pool_samples(pool, x.data<T>(), pool.input[0], result.y.mutable_data<T>(),
+                      cpu::elements_of<T>(result.winners));
+  });
+  return result;
+}
+
+Tensor pool_at(const Pool& pool, const Tensor& x, const Tensor& winners) {
+  Tensor y = Tensor::uninitialized(pool.output, x.dtype());
+  visit_float("pool", x.dtype(), [&]<class T>(T) {
+    cpu::pool_linearly<T>(pool, x.data<T>(), pool.input[0], y.mutable_data<T>(),
+                          cpu::elements_of<T>(winners));
+  });
+  return y;
+}
+
+Tensor unpool(const Pool& pool, const Tensor& dy, const Tensor& winners) {
+  Tensor dx = Tensor::uninitialized(pool.input, dy.dtype());
+  visit_float("pool", dy.dtype(), [&]<class T>(T) {
+    cpu::unpool_samples<T>(pool, dy.data<T>(), pool.input[0], dx.mutable_data<T>(),
+                           cpu::elements_of<T>(winners));
+  });
+  return dx;
+}
+
+}  // namespace spool::kernels

@@ -1,0 +1,179 @@
+#include "spool/kernels/cpu/product.hpp"
+
+#include "spool/kernels/cpu/parallel.hpp"
+#include "spool/kernels/cpu/simd/target.hpp"
+
+namespace spool::kernels::cpu {
+namespace {
+
+// A panel of b this deep stays in L1 while the rows of a stream past it from L2.
+constexpr Index max_block_depth = 288;
+// Multiples of every tile's height.
+constexpr Index max_block_rows = 150;
+constexpr Index block_rows_step = 30;
+
+/// The size of the fewest equal blocks that cover `total` and are at most `limit`.
+Index even_block(Index total, Index limit) {
+  return total <= limit ? total : ceil_div(total, ceil_div(total, limit));
+}
+
+/// The part of a multiplication that one thread does at a time.
+struct Block {
+  Index first_row;
+  Index rows;
+  Index first_panel;
+  Index first_column;
+  Index columns;
+};
+
+template <class T>
+void multiply_block(const Multiplication<T>& task, const Block& block, Index* depth, bool depth_is_filled) {
+  Index rows[max_block_rows];
+  Index outputs[max_block_rows];
+  task.rows.fill(block.first_row, block.rows, rows);
+  task.outputs.fill(block.first_row, block.rows, outputs);
+
+  const Index total = task.depth.size();
+  const Index step = even_block(total, max_block_depth);
+  Index first = 0;
+  do {
+    const Index count = std::min(step, total - first);
+    if (!depth_is_filled || count < total) task.depth.fill(first, count, depth);
+    Panels<T> b = task.b;
+    b.data += first * b.row_step + block.first_panel * b.panel_step;
+    simd::run(simd::Product<T>{.a = task.a + (task.depthwise ? block.first_column : 0),
+                               .b = b,
+                               .c = task.c + block.first_column,
+                               .rows = rows,
+                               .outputs = outputs,
+                               .depth = depth,
+                               .row_count = block.rows,
+                               .depth_count = count,
+                               .columns = block.columns,
+                               .planes = task.planes,
+                               .depthwise = task.depthwise,
+                               .accumulate = task.accumulate || first > 0,
+                               .finish = first + count == total
+                                             ? task.finish.at(block.first_column, block.first_column)
+                                             : Finish<T>{}});
+    first += count;
+  } while (first < total);
+}
+
+}  // namespace
+
+template <class T>
+Index panel_width() {
+  return simd::panel_vectors(simd::target().registers) * simd::lane_count<T>();
+}
+
+template <class T>
+PanelLayout<T>::PanelLayout(Index rows, Index columns)
+    : row_step(std::min(panel_width<T>(), round_up(columns, simd::lane_count<T>()))),
+      panel_step(rows * row_step),
+      size(ceil_div(columns, panel_width<T>()) * panel_step) {}
+
+template <class T>
+void pack(const T* from, const Grid& rows, const Grid& columns, T* to) {
+  constexpr Index block_rows = 64;
+  constexpr Index widest_panel = 64;
+  const PanelLayout<T> layout(rows.size(), columns.size());
+  const Index width = layout.row_step;
+  parallel_for(
+      ceil_div(rows.size(), block_rows), block_rows * columns.size() / 2, [&](Index begin, Index end) {
+        for (Index first = begin * block_rows; first < std::min(end * block_rows, rows.size());
+             first += block_rows) {
+          const Index count = std::min(block_rows, rows.size() - first);
+          Index row_offsets[block_rows];
+          rows.fill(first, count, row_offsets);
+          T* panel = to + first * width;
+          if (columns.is_contiguous()) {
+            simd::run(
+                simd::Pack<T>{from, row_offsets, count, columns.size(), panel, width, layout.panel_step});
+            continue;
+          }
+          for (Index column = 0; column < columns.size(); column += width, panel += layout.panel_step) {
+            const Index used = std::min(width, columns.size() - column);
+            Index column_offsets[widest_panel];
+            columns.fill(column, used, column_offsets);
+            if (used < width) std::fill_n(panel, count * width, T{0});
+            for (Index n = 0; n < used; ++n) {
+              const T* source = from + column_offsets[n];
+              for (Index k = 0; k < count; ++k) panel[k * width + n] = source[row_offsets[k]];
+            }
+          }
+        }
+      });
+}
+
+template <class T>
+Packed<T>::Packed(const T* from, const Grid& rows, const Grid& columns) {
+  const PanelLayout<T> layout(rows.size(), columns.size());
+  buffer = Buffer<T>(layout.size);
+  panels = layout.at(buffer.data());
+  pack(from, rows, columns, buffer.data());
+}
+
+template <class T>
+Panels<T> unpacked(const T* data, Index row_step) {
+  return {data, row_step, panel_width<T>()};
+}
+
+template <class T>
+RowMajor<T>::RowMajor(const T* data, Grid::Loop rows, Index columns, Index uses)
+    : panels(unpacked(data, rows.step)) {
+  // Rows far apart fall into few sets of the cache, and so do not stay in it from one use to the next.
+  if (rows.step > 2 * panel_width<T>() && uses > 48)
+    panels = packed.emplace(data, Grid{rows}, Grid{{columns, 1}}).panels;
+}
+
+template <class T>
+void multiply(const Multiplication<T>& task) {
+  const Index rows = task.rows.size();
+  if (rows == 0) return;
+  const Index width = panel_width<T>();
+  const Index panels = ceil_div(task.columns, width);
+  // Threads divide the panels of a block of rows between them, and smaller blocks if those are too few.
+  const Index threads = available_threads();
+  const Index limit =
+      panels % threads == 0 ? max_block_rows : std::min(max_block_rows, ceil_div(rows, 2 * threads));
+  const Index block_rows = round_up(even_block(rows, limit), block_rows_step);
+
+  const double cycles = product_cycles<T>(std::clamp<Index>(rows, 2, block_rows) * task.planes.count,
+                                          task.depth.size(), std::min(width, task.columns));
+  parallel_for(ceil_div(rows, block_rows) * panels, static_cast<Index>(cycles), [&](Index begin, Index end) {
+    Index depth[max_block_depth];
+    for (Index item = begin; item < end;) {
+      const Index first_row = item / panels * block_rows;
+      const Index first_panel = item % panels;
+      const Index count = std::min(panels - first_panel, end - item);
+      const Index column = first_panel * width;
+      multiply_block(task,
+                     {first_row, std::min(block_rows, rows - first_row), first_panel, column,
+                      std::min(count * width, task.columns - column)},
+                     depth, item > begin);
+      item += count;
+    }
+  });
+}
+
+template <class T>
+double product_cycles(Index rows, Index depth, Index columns) {
+  const Index vectors = ceil_div(columns, simd::lane_count<T>());
+  const double per_step = vectors == 1 ? 0.6 : 0.5;  // a narrow tile waits for its loads
+  return static_cast<double>(rows * vectors) * (static_cast<double>(depth) * per_step + 2);
+}
+
+#define SPOOL_INSTANTIATE(T)                                  \
+  template struct PanelLayout<T>;                             \
+  template Index panel_width<T>();                            \
+  template struct RowMajor<T>;                                \
+  template struct Packed<T>;                                  \
+  template void pack(const T*, const Grid&, const Grid&, T*); \
+  template Panels<T> unpacked(const T*, Index);               \
+  template void multiply(const Multiplication<T>&);           \
+  template double product_cycles<T>(Index, Index, Index);
+SPOOL_INSTANTIATE(float)
+SPOOL_INSTANTIATE(double)
+
+}  // namespace spool::kernels::cpu

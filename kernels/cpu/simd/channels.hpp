@@ -1,0 +1,70 @@
+#pragma once
+
+// Passes over channels-last data with a parameter or a sum for each channel. They see the data as rows of
+// `period` elements, a whole number of cells wide; the last row may be short.
+
+#include "spool/kernels/cpu/simd/finish.hpp"
+#include "spool/kernels/cpu/simd/jobs.hpp"
+
+namespace spool::kernels::cpu::simd {
+
+struct Rows {
+  Index size;
+  Index period;
+};
+
+/// sums += x - origin, and squares += (x - origin)^2. With a null `squares`, the origin is 0.
+template <class T>
+struct ColumnSums {
+  Rows rows;
+  const T* x;
+  const T* origin;
+  T* sums;
+  T* squares;
+};
+
+/// y = finish(x - mean)
+template <class T>
+struct Normalize {
+  Rows rows;
+  const T* x;
+  const T* mean;
+  Finish<T> finish;
+  T* y;
+};
+
+/// The gradient g at a Normalize's sum: `dy`, where the ReLU lets it pass. That is read from the result
+/// `y` or, if `y` is null, worked out again from `x`.
+template <class T>
+struct Upstream {
+  const T* x;
+  const T* mean;
+  Finish<T> finish;
+  const T* y;
+  const T* dy;
+};
+
+/// sums += g, products += g * (x - mean), and `passed`, if not null, gets g.
+template <class T>
+struct NormalizeSums {
+  Rows rows;
+  Upstream<T> upstream;
+  T* sums;
+  T* products;
+  T* passed;
+};
+
+/// dx = (g - offset - (x - mean) * slope) * scale
+template <class T>
+struct NormalizeGradient {
+  Rows rows;
+  Upstream<T> upstream;
+  const T* offset;
+  const T* slope;
+  T* dx;
+};
+
+using ChannelJob = AnyOf<ColumnSums, Normalize, NormalizeSums, NormalizeGradient>;
+void run(const ChannelJob& job);
+
+}  // namespace spool::kernels::cpu::simd

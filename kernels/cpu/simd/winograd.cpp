@@ -1,0 +1,190 @@
+#include "spool/kernels/cpu/simd/winograd.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "spool/kernels/cpu/simd/winograd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "spool/kernels/cpu/simd/finish-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr int points = winograd_size;
+constexpr double near2 = near_point * near_point;
+constexpr double far2 = far_point * far_point;
+
+/// factor * x + y
+template <class V>
+HWY_INLINE V axpy(double factor, V x, V y) {
+  return hn::MulAdd(splat(static_cast<hn::TFromV<V>>(factor)), x, y);
+}
+
+/// Spreads a line of cells over the six points: 0, near, -near, far, -far, infinity.
+template <int Size, class V>
+HWY_INLINE void spread(const V (&d)[Size], V (&at)[points]) {
+  const auto mirrored = [&](int first, double point, V even, V odd) SPOOL_INLINE {
+    at[first] = axpy(point, odd, even);
+    at[first + 1] = axpy(-point, odd, even);
+  };
+  if constexpr (Size == points) {  // an input: the transpose of interpolation
+    at[0] = axpy(near2 * far2, d[0], axpy(-near2 - far2, d[2], d[4]));
+    at[5] = axpy(near2 * far2, d[1], axpy(-near2 - far2, d[3], d[5]));
+    mirrored(1, near_point, axpy(-far2, d[2], d[4]), axpy(-far2, d[1], d[3]));
+    mirrored(3, far_point, axpy(-near2, d[2], d[4]), axpy(-near2, d[1], d[3]));
+  } else {  // an output's gradient: evaluation of the polynomial with these coefficients
+    const auto terms = [&](int first, double square) SPOOL_INLINE {
+      return first + 2 < Size ? axpy(square, d[(first + 2) % Size], d[first]) : d[first];
+    };
+    at[0] = d[0];
+    at[5] = d[Size - 1];
+    mirrored(1, near_point, terms(0, near2), terms(1, near2));
+    mirrored(3, far_point, terms(0, far2), terms(1, far2));
+  }
+}
+
+/// The transpose of evaluation: cell i is the sum of the values, each times its point to the power i.
+template <int Size, class V>
+HWY_INLINE void gather(const V (&at)[points], V (&y)[Size]) {
+  const V near[] = {at[1] + at[2], at[1] - at[2]};
+  const V far[] = {at[3] + at[4], at[3] - at[4]};
+  constexpr double near_powers[] = {1, near_point, near2, near2 * near_point};
+  constexpr double far_powers[] = {1, far_point, far2, far2 * far_point};
+  y[0] = at[0] + near[0] + far[0];
+  unroll<Size - 1>([&](int before) SPOOL_INLINE {
+    const int i = before + 1;
+    const V rest = i == Size - 1 ? axpy(far_powers[i], far[i % 2], at[5])
+                                 : far[i % 2] * splat(static_cast<hn::TFromV<V>>(far_powers[i]));
+    y[i] = axpy(near_powers[i], near[i % 2], rest);
+  });
+}
+
+// The jobs come by value, so that the compiler knows that no store changes them.
+
+template <int Size, bool Square, class T>
+void transform(const ToPlanes<T> job) {
+  constexpr int height = Square ? Size : 1;
+  constexpr int spread_height = Square ? points : 1;
+  const Tiles& all = job.tiles;
+  T* planes = job.planes;
+  for (const Tile tile : all.tiles) {
+    const T* rows[height];
+    unroll<height>([&](int row) SPOOL_INLINE {
+      const bool inside = row >= tile.first_row && row < tile.end_row;
+      rows[row] = inside ? job.image + (tile.offset + row * all.row_step + tile.first_column * all.channels)
+                         : job.zeros;
+    });
+    for_each_vector<T>(all.channels, [&](Index channel, auto count) SPOOL_INLINE {
+      Vec<T> half[spread_height][Size];
+      unroll<Size>([&](int column) SPOOL_INLINE {
+        if (column < tile.first_column || column >= tile.end_column) {
+          return unroll<spread_height>([&](int row) SPOOL_INLINE { half[row][column] = splat(T{0}); });
+        }
+        const Index offset = (column - tile.first_column) * all.channels + channel;
+        Vec<T> cells[height];
+        unroll<height>([&](int row) SPOOL_INLINE { cells[row] = load(rows[row] + offset, count); });
+        if constexpr (Square) {
+          Vec<T> values[points];
+          spread(cells, values);
+          unroll<points>([&](int row) SPOOL_INLINE { half[row][column] = values[row]; });
+        } else {
+          half[0][column] = cells[0];
+        }
+      });
+      T* to = planes + channel;
+      for (const auto& line : half) {
+        Vec<T> values[points];
+        spread(line, values);
+        unroll<points>([&](int column) SPOOL_INLINE { store(values[column], to + column * all.plane_step); });
+        to += points * all.plane_step;
+      }
+    });
+    planes += all.tile_step;
+  }
+}
+
+template <int Size, bool Square, class T>
+void transform(const FromPlanes<T> job) {
+  const Tiles& all = job.tiles;
+  const T* planes = job.planes;
+  for (const Tile tile : all.tiles) {
+    Index columns[Size];  // those past the edge repeat the last, whose own value then stays
+    unroll<Size>([&](int i) SPOOL_INLINE { columns[i] = std::min(i, tile.end_column - 1) * all.channels; });
+    for_each_vector<T>(all.channels, [&](Index channel, auto count) SPOOL_INLINE {
+      Vec<T> half[Square ? Size : 1][points];
+      for (int column = 0; column < points; ++column) {
+        const T* from = planes + column * all.plane_step + channel;
+        if constexpr (Square) {
+          Vec<T> values[points];
+          Vec<T> cells[Size];
+          unroll<points>([&](int row)
+                             SPOOL_INLINE { values[row] = load(from + row * points * all.plane_step); });
+          gather(values, cells);
+          unroll<Size>([&](int row) SPOOL_INLINE { half[row][column] = cells[row]; });
+        } else {
+          half[0][column] = load(from);
+        }
+      }
+      for (int row = 0; row < (Square ? tile.end_row : 1); ++row) {
+        const Index start = tile.offset + row * all.row_step;
+        Vec<T> cells[Size];
+        gather(half[row], cells);
+        finish_and_store(job.finish.at(start), cells, job.image + start, columns, channel, count);
+      }
+    });
+    planes += all.tile_step;
+  }
+}
+
+template <int Size, class Job>
+void transform_at_size(const Job& job) {
+  if constexpr (Size > 2) {
+    if (job.tiles.size < Size) return transform_at_size<std::min(Size - 1, 4)>(job);
+  }
+  job.tiles.square ? transform<Size, true>(job) : transform<Size, false>(job);
+}
+
+template <class T>
+void execute(const ToPlanes<T>& job) {
+  transform_at_size<points>(job);
+}
+
+template <class T>
+void execute(const FromPlanes<T>& job) {
+  transform_at_size<4>(job);
+}
+
+// Magnitudes order as their bits do, and the bits of a NaN come last.
+template <class T>
+void execute(const Magnitudes<T> job) {
+  const hn::RebindToSigned<Tag<T>> bits;
+  const auto infinity = hn::BitCast(bits, splat(std::numeric_limits<T>::infinity()));
+  const auto measure = [&](Index first, auto size) SPOOL_INLINE {
+    auto greatest = hn::Zero(bits);
+    for_each_vector<T>(size, [&](Index offset, auto count) SPOOL_INLINE {
+      greatest = hn::Max(greatest, hn::BitCast(bits, hn::Abs(load(job.x + first + offset, count))));
+    });
+    const Vec<T> finite = hn::BitCast(Tag<T>(), hn::Min(greatest, infinity));
+    job.greatest[first / job.group] = hn::GetLane(hn::MaxOfLanes(Tag<T>(), finite));
+  };
+  Index first = 0;
+  for (; first + job.group <= job.size; first += job.group)
+    measure(first, std::integral_constant<Index, Magnitudes<T>::group>());
+  if (first < job.size) measure(first, job.size - first);
+}
+
+}  // namespace
+
+void run_winograd(const WinogradJob& job) {
+  std::visit([](const auto& each) { execute(each); }, job);
+}
+
+}  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace spool::kernels::cpu::simd {
+HWY_EXPORT(run_winograd);
+void run(const WinogradJob& job) { HWY_DYNAMIC_DISPATCH(run_winograd)(job); }
+}  // namespace spool::kernels::cpu::simd
+#endif

@@ -1,0 +1,162 @@
+// Each algorithm's three passes against the oracle, on each instruction set.
+
+#include <random>
+
+#include "spool/autograd/ops/window_geometry.hpp"
+#include "spool/kernels/cpu/conv_algorithms.hpp"
+#include "spool/kernels/cpu/simd/target.hpp"
+#include "spool/kernels/threads.hpp"
+#include "support/oracle.hpp"
+
+using namespace spool;
+using namespace spool::test;
+using namespace spool::kernels::cpu;
+using kernels::Conv;
+
+namespace {
+
+Conv geometry(const Shape& input, const Shape& kernel, const ops::ConvOptions& options = {}) {
+  return ops::detail::conv_geometry("", input, kernel, options);
+}
+
+template <class T>
+Tensor run_pass(const Pass<T>& pass, const Conv& conv, const Tensor& from, const Shape& shape) {
+  Tensor result = Tensor::full(shape, 7, dtype_of<T>);
+  pass(from.data<T>(), conv.batch, result.mutable_data<T>(), {});
+  return result;
+}
+
+/// Adds the first sample, then the others.
+template <class T>
+Tensor run_pass(const KernelPass<T>& pass, const Conv& conv, const Tensor& x, const Tensor& dy) {
+  const Buffer<T> sums(pass.sums_size);
+  const Buffer<T> readable(dy.size());
+  std::copy_n(dy.data<T>(), dy.size(), readable.data());
+  pass.add(x.data<T>(), readable.data(), 1, sums.data(), false);
+  if (conv.batch > 1) {
+    pass.add(x.data<T>() + input_of(conv).size(), readable.data() + output_of(conv).size(), conv.batch - 1,
+             sums.data(), true);
+  }
+  Tensor result = Tensor::uninitialized(conv.kernel, dtype_of<T>);
+  if (pass.conclude) {
+    pass.conclude(sums.data(), result.mutable_data<T>());
+  } else {
+    std::copy_n(sums.data(), result.size(), result.mutable_data<T>());
+  }
+  return result;
+}
+
+template <class T>
+void check_algorithms(const Conv& conv) {
+  const Tensor x = noise(conv.input, 1, dtype_of<T>);
+  const Tensor kernel = noise(conv.kernel, 2, dtype_of<T>);
+  const Tensor dy = noise(conv.output, 3, dtype_of<T>);
+  const ConvOracle expected = conv_oracle(conv, x, kernel, dy);
+  simd::for_each_target([&] {
+    INFO(fmt::format("{} * {} -> {} on {}", conv.input, conv.kernel, conv.output, simd::target().name));
+    CHECK(accurate(run_pass(Direct<T>::forward(conv, kernel), conv, x, conv.output), expected.y));
+    CHECK(accurate(run_pass(Direct<T>::kernel_gradient(conv), conv, x, dy), expected.dkernel));
+    CHECK(accurate(run_pass(Phases<T>::input_gradient(conv, kernel), conv, dy, conv.input), expected.dx));
+    if (Scatter<T>::cycles(conv) < never) {
+      CHECK(accurate(run_pass(Scatter<T>::input_gradient(conv, kernel), conv, dy, conv.input), expected.dx));
+    }
+    if (Winograd<T>::cycles(conv) < never) {
+      CHECK(accurate(run_pass(Winograd<T>::forward(conv, kernel), conv, x, conv.output), expected.y));
+      CHECK(accurate(run_pass(Winograd<T>::kernel_gradient(conv), conv, x, dy), expected.dkernel));
+    }
+    if (Winograd<T>::input_gradient_cycles(conv) < never) {
+      CHECK(accurate(run_pass(Winograd<T>::input_gradient(conv, kernel), conv, dy, conv.input), expected.dx));
+    }
+    const auto gradients = kernels::conv_backward(conv, x, kernel, dy, {true, true, false});
+    CHECK(accurate(kernels::conv(conv, x, kernel).y, expected.y));
+    CHECK(accurate(gradients.x, expected.dx));
+    CHECK(accurate(gradients.kernel, expected.dkernel));
+  });
+}
+
+Conv random_geometry(std::mt19937& random) {
+  const auto pick = [&](Index low, Index high) {
+    return low + static_cast<Index>(random() % (high - low + 1));
+  };
+  const Index rank = pick(1, 3);
+  const Index groups = std::max<Index>(1, pick(-3, 3));
+  const bool depthwise = pick(0, 5) == 0;
+  const Index kind = pick(0, 3);
+  const Index side = pick(3, 5);
+  Shape input{pick(1, 3)};
+  Shape kernel;
+  ops::ConvOptions options{{}, static_cast<Padding::Kind>(pick(0, 2)), {}};
+  for (Index axis = 0; axis < rank; ++axis) {
+    kernel.push_back(kind == 0 && axis + 2 >= rank ? side : pick(1, rank == 3 ? 3 : 5));
+    options.strides.push_back(kind % 2 == 1 ? pick(1, 3) : 1);
+    options.dilation_rate.push_back(kind >= 2 ? pick(1, rank == 3 ? 2 : 3) : 1);
+    const Index span = (kernel[-1] - 1) * options.dilation_rate[-1] + 1;
+    input.push_back((options.padding == Padding::valid ? span : 1) + pick(0, 18 / rank / rank + 2));
+  }
+  const Index channels = pick(1, depthwise ? 35 : 10);
+  if (depthwise) return geometry(input + Shape{channels}, kernel + Shape{1, channels}, options);
+  return geometry(input + Shape{channels * groups}, kernel + Shape{channels, pick(1, 18) * groups}, options);
+}
+
+}  // namespace
+
+TEST_CASE("every convolution algorithm matches the oracle on random geometries") {
+  std::mt19937 random(1);
+  for (int i = 0; i < 240; ++i) {
+    const Conv conv = random_geometry(random);
+    i % 4 == 0 ? check_algorithms<double>(conv) : check_algorithms<float>(conv);
+  }
+}
+
+TEST_CASE("products are right at, below and above every edge of a tile or a block") {
+  for (Index rows = 1; rows <= 23; ++rows) {
+    for (const Index columns : {1, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 49, 63, 64, 65, 127, 129}) {
+      check_algorithms<float>(geometry({rows, 3}, {3, columns}));
+    }
+  }
+  for (const Index size : {149, 150, 151, 287, 288, 289, 301, 577}) {
+    check_algorithms<float>(geometry({size, 5}, {5, 18}));
+    check_algorithms<float>(geometry({7, size}, {size, 18}));
+    check_algorithms<double>(geometry({1, 9}, {9, size}));
+  }
+}
+
+TEST_CASE("Winograd is right around the edges of its tiles, and over several blocks") {
+  for (Index side = 1; side <= 9; ++side) {
+    for (const Index size : {3, 4, 5}) {
+      check_algorithms<float>(geometry({2, side, 10 - side, 5}, {size, size, 5, 9}, {.padding = "same"}));
+      check_algorithms<double>(geometry({2, side + 4, 17}, {size, 17, 3}));
+    }
+  }
+  check_algorithms<float>(geometry({3, 30, 33, 16}, {3, 3, 16, 17}, {.padding = "same"}));
+  check_algorithms<float>(geometry({2, 6, 5, 66}, {3, 3, 66, 70}, {.padding = "same"}));
+  check_algorithms<float>(geometry({2, 7, 9, 10, 16}, {3, 3, 3, 16, 16}, {.padding = "same"}));
+  check_algorithms<float>(geometry({2, 9, 6, 7, 4}, {2, 3, 3, 4, 5}, {.strides = {2, 1, 1}}));
+  check_algorithms<float>(geometry({2, 1100, 24}, {3, 24, 32}, {.padding = "causal"}));
+}
+
+TEST_CASE("convolutions give the same bits on any number of threads") {
+  for (const Conv& conv :
+       {geometry({13, 28, 28, 1}, {5, 5, 1, 6}, {.padding = "same"}), geometry({9, 14, 14, 6}, {5, 5, 6, 16}),
+        geometry({5, 24, 24, 32}, {3, 3, 32, 48}, {.padding = "same"}),
+        geometry({1, 61, 64, 24}, {3, 3, 24, 40}, {.strides = 2}),
+        geometry({6, 40, 40, 20}, {3, 3, 1, 20}, {.strides = 2, .padding = "same"}),
+        geometry({70, 700}, {700, 130})}) {
+    const Tensor x = noise(conv.input, 1);
+    const Tensor kernel = noise(conv.kernel, 2);
+    const Tensor dy = noise(conv.output, 3);
+    const auto results_on = [&](int threads) {
+      set_num_threads(threads);
+      const auto forward = kernels::conv(conv, x, kernel, {.moments = true});
+      const auto d = kernels::conv_backward(conv, x, kernel, dy, {true, true, true});
+      set_num_threads(0);
+      return std::vector{forward.y, forward.moments.variance, d.x, d.kernel, d.bias};
+    };
+    const std::vector<Tensor> alone = results_on(1);
+    for (const int threads : {2, 3, 8}) {
+      const std::vector<Tensor> shared = results_on(threads);
+      for (std::size_t i = 0; i < alone.size(); ++i)
+        CHECK(std::ranges::equal(shared[i].bytes(), alone[i].bytes()));
+    }
+  }
+}
