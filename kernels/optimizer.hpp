@@ -28,7 +28,6 @@ struct Update {
   double momentum = 0;  ///< Adam's beta_1
   double rho = 0;       ///< Adam's beta_2
   double epsilon = 0;
-  double shrink = 0;  ///< The share of each weight that decay removes first
   double clip = std::numeric_limits<double>::infinity();
 };
 
@@ -36,6 +35,7 @@ struct Update {
 struct UpdateTarget {
   const Tensor* gradient = nullptr;
   double gradient_scale = 1;
+  double shrink = 0;  ///< The share of the weight that decay removes first
   Tensor* weight = nullptr;
   std::array<Tensor*, max_slots> slots{};
 };

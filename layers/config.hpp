@@ -93,10 +93,16 @@ std::string to_string(const Config& config);
 
 /// An object as Keras writes it: `{"module", "class_name", "config", "registered_name"}`.
 Config keras_object(std::string_view module, std::string_view class_name, Config config);
+/// A user's function as Keras writes it: by name alone.
+inline Config keras_function(std::string_view name) { return keras_object("builtins", "function", name); }
 /// An object as a call: `Dense(units=3, use_bias=true)`.
 std::string describe(std::string_view class_name, const Config& config);
 
 inline Config to_config(Config value) { return value; }
+template <std::integral T>
+Config to_config(T value) {
+  return value;
+}
 /// A list, with null for None.
 Config to_config(const Shape& shape);
 /// A list, or null if empty.

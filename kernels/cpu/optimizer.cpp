@@ -56,6 +56,7 @@ void update(const Update& step, std::span<const UpdateTarget> targets) {
         .step = &step,
         .gradient = target.gradient->data<T>() + piece.offset,
         .gradient_scale = static_cast<T>(target.gradient_scale),
+        .shrink = static_cast<T>(target.shrink),
         .weight = part(target.weight),
         .slots = {part(target.slots[0]), part(target.slots[1]), part(target.slots[2])},
         .size = piece.size});

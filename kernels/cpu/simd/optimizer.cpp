@@ -16,7 +16,7 @@ template <class T, class Rule>
 HWY_INLINE void descend(const UpdateWeights<T>& job, const Rule& rule) {
   const auto scale = splat(job.gradient_scale);
   const auto clip = splat(static_cast<T>(job.step->clip));
-  const auto shrink = splat(static_cast<T>(job.step->shrink));
+  const auto shrink = splat(job.shrink);
   const UpdateWeights<T> at = job;  // A copy, which no store can alias
   for_each_vector<T>(at.size, [&](Index offset, auto count) SPOOL_INLINE {
     const auto slot = [&](std::size_t i, const auto& change) SPOOL_INLINE {

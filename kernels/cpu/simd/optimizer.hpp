@@ -11,6 +11,7 @@ struct UpdateWeights {
   const Update* step;
   const T* gradient;
   T gradient_scale;
+  T shrink;
   T* weight;
   std::array<T*, max_slots> slots;
   Index size;
