@@ -1,0 +1,133 @@
+// The metrics that count true and false yeses at thresholds.
+
+#include <cmath>
+
+#include "spool/autograd/ops.hpp"
+#include "spool/losses/targets.hpp"
+#include "spool/metrics/formulas.hpp"
+#include "spool/tensor/names.hpp"
+
+namespace spool::metrics {
+namespace {
+
+constexpr Index max_thresholds = 1'000'000;
+
+/// Calls `count(position, is_yes, prediction, weight)` for each prediction.
+template <class Count>
+void for_each_prediction(std::string_view name, const Tensor& y_true, const Tensor& y_pred,
+                         const Tensor& sample_weight, const Count& count) {
+  losses::check_same_shape(name, y_true, y_pred.shape());
+  const std::vector<double> targets = y_true.to_vector();
+  const std::vector<double> predictions = y_pred.to_vector();
+  const std::vector<double> weights = sample_weight.defined()
+                                          ? losses::weights_for(name, sample_weight, y_pred).to_vector()
+                                          : std::vector{1.0};
+  for (std::size_t i = 0; i < predictions.size(); ++i) {
+    count(i, targets[i] != 0, predictions[i], weights[i / (predictions.size() / weights.size())]);
+  }
+}
+
+/// The true yeses, as a share of all that were predicted or, for recall, of all that there are.
+class TrueShare : public Formula {
+ public:
+  TrueShare(bool recall, const ThresholdOptions& options)
+      : recall_(recall), threshold_(options.thresholds), class_id_(options.class_id) {
+    if (!(threshold_ >= 0 && threshold_ <= 1)) {
+      fail("{}: thresholds must lie between 0 and 1; received {}", recall ? "Recall" : "Precision",
+           threshold_);
+    }
+  }
+
+  std::optional<bool> higher_is_better() const override { return true; }
+  std::size_t total_count() const override { return 2; }
+  double result(std::span<const double> totals) const override { return share(totals[0], totals[1]); }
+
+  void add(std::span<double> totals, std::string_view name, const Tensor& y_true, const Tensor& y_pred,
+           const Tensor& sample_weight) const override {
+    const Index classes = y_pred.rank() > 1 ? y_pred.shape()[-1] : 1;
+    if (class_id_ && (*class_id_ < 0 || *class_id_ >= classes)) {
+      fail("{}: class_id must lie between 0 and {}; received {}", name, classes - 1, *class_id_);
+    }
+    // Rounded as the predictions are, so that one equal to the threshold is not above it.
+    const double threshold = Tensor::full({}, threshold_, y_pred.dtype()).item();
+    for_each_prediction(name, y_true, y_pred, sample_weight,
+                        [&](std::size_t position, bool is_yes, double prediction, double weight) {
+                          if (class_id_ && static_cast<Index>(position) % classes != *class_id_) return;
+                          if (is_yes && prediction > threshold) totals[0] += weight;
+                          if (recall_ ? is_yes : prediction > threshold) totals[1] += weight;
+                        });
+  }
+
+ private:
+  bool recall_;
+  double threshold_;
+  std::optional<Index> class_id_;
+};
+
+/// The totals are a histogram: the noes and the yeses between each pair of neighbouring thresholds.
+class Area : public Formula {
+ public:
+  explicit Area(const AUCOptions& options)
+      : options_(options), roc_(find_name("AUC: curve", options.curve, {"ROC", "PR"}) == 0) {
+    if (options.num_thresholds < 2 || options.num_thresholds > max_thresholds) {
+      fail("AUC: num_thresholds must lie between 2 and {}; received {}", max_thresholds,
+           options.num_thresholds);
+    }
+  }
+
+  std::optional<bool> higher_is_better() const override { return true; }
+  std::size_t total_count() const override {
+    return 2 * static_cast<std::size_t>(options_.num_thresholds - 1);
+  }
+
+  void add(std::span<double> totals, std::string_view name, const Tensor& y_true, const Tensor& y_pred,
+           const Tensor& sample_weight) const override {
+    const auto buckets = static_cast<double>(options_.num_thresholds - 1);
+    const Tensor scaled = (options_.from_logits ? ops::sigmoid(y_pred) : y_pred) * buckets;
+    for_each_prediction(
+        name, y_true, scaled, sample_weight, [&](std::size_t, bool is_yes, double place, double weight) {
+          if (!(place > -1 && place < buckets + 1)) {
+            fail("{}: the predictions must be probabilities; received {:.4g}. For logits, set from_logits",
+                 name, place / buckets);
+          }
+          const auto bucket = static_cast<std::size_t>(std::clamp(std::ceil(place), 1.0, buckets)) - 1;
+          totals[2 * bucket + std::size_t{is_yes}] += weight;
+        });
+  }
+
+  double result(std::span<const double> totals) const override {
+    double area = 0;
+    double noes = 0;  // Above the threshold, as it falls
+    double yeses = 0;
+    for (std::size_t end = totals.size(); end > 0; end -= 2) {
+      const double new_noes = totals[end - 2];
+      const double new_yeses = totals[end - 1];
+      if (roc_) {
+        area += new_noes * (yeses + new_yeses / 2);
+      } else if (new_yeses > 0) {
+        // Within a bucket the true yeses grow linearly with all predicted, so precision is a hyperbola.
+        const double predicted = noes + yeses;
+        const double slope = new_yeses / (new_noes + new_yeses);
+        area += slope * (new_yeses +
+                         (yeses - slope * predicted) * std::log1p(share(new_noes + new_yeses, predicted)));
+      }
+      noes += new_noes;
+      yeses += new_yeses;
+    }
+    return share(area, roc_ ? noes * yeses : yeses);
+  }
+
+ private:
+  AUCOptions options_;
+  bool roc_;
+};
+
+}  // namespace
+
+FormulaPointer precision(const ThresholdOptions& options) {
+  return std::make_shared<TrueShare>(false, options);
+}
+FormulaPointer recall(const ThresholdOptions& options) { return std::make_shared<TrueShare>(true, options); }
+FormulaPointer area_under_curve(const AUCOptions& options) { return std::make_shared<Area>(options); }
+
+}  // namespace spool::metrics

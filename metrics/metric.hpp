@@ -1,0 +1,80 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "spool/losses/losses.hpp"
+
+namespace spool::metrics {
+
+/// What a metric computes. Its whole state is a list of totals that add up over batches, so that metrics
+/// can be backed up, and merged by adding their totals.
+class Formula {
+ public:
+  virtual ~Formula() = default;
+
+  virtual std::size_t total_count() const = 0;
+  /// Adds a batch. `sample_weight` may be undefined. An error starts with `name`.
+  virtual void add(std::span<double> totals, std::string_view name, const Tensor& y_true,
+                   const Tensor& y_pred, const Tensor& sample_weight) const = 0;
+  virtual double result(std::span<const double> totals) const = 0;
+  /// Nothing if it is not known.
+  virtual std::optional<bool> higher_is_better() const { return {}; }
+};
+
+using FormulaPointer = std::shared_ptr<const Formula>;
+
+struct MetricOptions {
+  std::string name{};  ///< in the logs; Keras's, if not given
+};
+
+/// A running measure of predictions. A copy has totals of its own.
+class Metric {
+ public:
+  /// "accuracy" or "acc", which is binary, sparse or categorical as the shapes suggest; the name of a
+  /// metric's class, also in snake case; or the name of a loss.
+  Metric(std::string_view name);
+  Metric(const char* name) : Metric(std::string_view(name)) {}
+  Metric(const std::string& name) : Metric(std::string_view(name)) {}
+
+  /// The mean of a loss.
+  Metric(const losses::Loss& loss);
+
+  /// The mean of your own losses::SampleFunction.
+  template <class Function, std::enable_if_t<!std::derived_from<Function, losses::Loss> &&
+                                                 std::is_invocable_r_v<Tensor, Function, Tensor, Tensor>,
+                                             int> = 0>
+  Metric(Function function, const MetricOptions& options = {})
+      : Metric(losses::Loss(std::move(function),
+                            {.name = options.name.empty() ? "custom_metric" : options.name})) {}
+
+  /// Your own formula. `config` is what a saved model holds in its place.
+  Metric(FormulaPointer formula, std::string name, Config config = keras_function("custom_metric"));
+
+  void update_state(const Tensor& y_true, const Tensor& y_pred, const Tensor& sample_weight = {});
+  /// Over all batches since reset_state(); 0 if there were none.
+  double result() const { return formula_->result(totals_); }
+  void reset_state() { totals_.assign(totals_.size(), 0); }
+
+  const std::string& name() const { return name_; }
+  const Formula& formula() const { return *formula_; }
+  std::span<double> totals() { return totals_; }
+
+  friend Config to_config(const Metric& metric) { return metric.config_; }
+
+ private:
+  FormulaPointer formula_;
+  std::string name_;
+  Config config_;
+  std::vector<double> totals_;
+};
+
+Metric metric_from_config(const Config& config);
+
+}  // namespace spool::metrics
