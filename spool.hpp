@@ -17,6 +17,10 @@
 #include "spool/layers/layer.hpp"
 #include "spool/layers/registry.hpp"
 
+#include "spool/losses/losses.hpp"
+#include "spool/metrics/metrics.hpp"
+#include "spool/optim/optimizers.hpp"
+
 #include "spool/data/csv.hpp"
 #include "spool/data/dataset.hpp"
 #include "spool/data/datasets.hpp"
@@ -25,4 +29,5 @@
 #include "spool/data/npy.hpp"
 #include "spool/data/windows.hpp"
 
+#include "spool/models/callbacks.hpp"
 #include "spool/models/model.hpp"

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "spool/layers/layer.hpp"
+#include "spool/models/training_options.hpp"
 
 namespace spool {
 
@@ -56,6 +57,35 @@ class Model : public Layer {
   std::string summary_text() const;
 
   Model clone(std::optional<DType> dtype = {}) const { return Model(Layer::clone(dtype)); }
+
+  /// Sets what training minimizes, and how. The weights stay as they are.
+  void compile(const CompileOptions& options) const;
+  /// A handle to the optimizer that compile() was given.
+  optim::Optimizer optimizer() const;
+  /// The compile settings as Keras saves them, or null if there are none.
+  Config get_compile_config() const;
+  void compile_from_config(const Config& config) const;
+
+  /// Trains the model. A loss or gradient that is not finite, or a bad label, is an error that names the
+  /// step and leaves the weights as the step before left them.
+  History fit(const Tensors& x, const Tensors& y, const FitOptions& options = {}) const;
+  History fit(const Dataset& data, const FitOptions& options = {}) const;
+  /// The loss and the metrics over all samples.
+  Logs evaluate(const Tensors& x, const Tensors& y, const EvaluateOptions& options = {}) const;
+  Logs evaluate(const Dataset& data, const EvaluateOptions& options = {}) const;
+  /// The only output, or every output, for all samples. Several threads may predict at once.
+  Tensor predict(const Tensors& x, const PredictOptions& options = {}) const;
+  Tensor predict(const Dataset& data, const PredictOptions& options = {}) const;
+  std::vector<Tensor> predict_all(const Tensors& x, const PredictOptions& options = {}) const;
+  std::vector<Tensor> predict_all(const Dataset& data, const PredictOptions& options = {}) const;
+
+  /// One step of fit. The logs cover all steps since reset_metrics(). If it throws, no weight has changed.
+  Logs train_step(const Batch& batch) const;
+  void reset_metrics() const;
+  /// These take their tensors as one batch, and their logs cover it alone.
+  Logs train_on_batch(const Tensors& x, const Tensors& y, const TrainOnBatchOptions& options = {}) const;
+  Logs test_on_batch(const Tensors& x, const Tensors& y, const TestOnBatchOptions& options = {}) const;
+  Tensor predict_on_batch(const Tensors& x) const;
 
   /// Writes a `.keras` file: the graph, the weights, the compile settings and the optimizer's state. An
   /// earlier file stays whole until the new one is.

@@ -1,0 +1,88 @@
+// The compile settings, as a .keras file holds them.
+
+#include "spool/models/compiled.hpp"
+
+namespace spool {
+namespace {
+
+using MetricLists = std::vector<OneOrMore<metrics::Metric>>;
+
+/// Keras takes a bare entry for one output, and a list for several.
+template <class T>
+Config per_output(const std::vector<T>& entries) {
+  Config list = Config::list();
+  for (const T& entry : entries) list.push_back(to_config(entry));
+  return entries.size() == 1 ? list.items()[0] : list;
+}
+
+Config write_metrics(const MetricLists& lists) {
+  if (std::ranges::all_of(lists, [](const auto& list) { return list.empty(); })) return {};
+  return per_output(std::vector<std::vector<metrics::Metric>>(lists.begin(), lists.end()));
+}
+
+/// The entries of a setting that is a bare entry, a list or a dict by output name.
+std::vector<Config> entries_of(const Config& setting, const std::vector<std::string>& outputs) {
+  if (setting.is_list()) return setting.items();
+  if (setting["class_name"] == "__tuple__") return entries_of(setting["config"]["value"], outputs);
+  if (!setting.is_dict() || setting.contains("class_name")) return {setting};
+  for (const std::string& key : setting.keys()) {
+    if (std::ranges::count(outputs, key) == 0) fail(R"(no output's layer is named "{}")", key);
+  }
+  std::vector<Config> entries;
+  entries.reserve(outputs.size());
+  for (const std::string& name : outputs) entries.push_back(setting[name]);
+  return entries;
+}
+
+MetricLists read_metrics(const Config& setting, const std::vector<std::string>& outputs) {
+  MetricLists lists;
+  for (const Config& entry : entries_of(setting, outputs)) {
+    auto& list = lists.emplace_back();
+    for (const Config& metric : entries_of(entry, {})) {
+      if (!metric.is_null()) list.push_back(metrics::metric_from_config(metric));
+    }
+  }
+  return lists;
+}
+
+CompileOptions read_options(const Config& config, const std::vector<std::string>& outputs) {
+  CompileOptions options;
+  if (!config["optimizer"].is_null()) from_config(config["optimizer"], options.optimizer);
+  for (const Config& loss : entries_of(config["loss"], outputs)) {
+    options.loss.push_back(loss.is_null() ? std::nullopt : std::optional(losses::loss_from_config(loss)));
+  }
+  for (const Config& weight : entries_of(config["loss_weights"], outputs)) {
+    options.loss_weights.push_back(weight.is_null() ? 1 : weight.number());
+  }
+  options.metrics = read_metrics(config["metrics"], outputs);
+  options.weighted_metrics = read_metrics(config["weighted_metrics"], outputs);
+  return options;
+}
+
+}  // namespace
+
+Config Model::get_compile_config() const {
+  if (!compiled()) return {};
+  const CompileOptions& options = compiled()->options;
+  const bool unweighted =
+      std::ranges::all_of(options.loss_weights, [](double weight) { return weight == 1; });
+  return Config::dict({{"optimizer", to_config(options.optimizer)},
+                       {"loss", per_output(options.loss)},
+                       {"loss_weights", unweighted ? Config() : per_output(options.loss_weights)},
+                       {"metrics", write_metrics(options.metrics)},
+                       {"weighted_metrics", write_metrics(options.weighted_metrics)}});
+}
+
+void Model::compile_from_config(const Config& config) const {
+  try {
+    compiled() = std::make_shared<Compiled>(
+        *this, read_options(config, built() ? output_names() : std::vector<std::string>()));
+  } catch (const Error& error) {
+    fail(
+        "the compile settings cannot be restored: {}. Load the model with {{.compile = false}}, then compile "
+        "it",
+        error.what());
+  }
+}
+
+}  // namespace spool

@@ -1,0 +1,168 @@
+// The callbacks that write files.
+
+#include <fmt/args.h>
+
+#include <fstream>
+#include <set>
+
+#include "spool/models/callbacks.hpp"
+#include "spool/models/compiled.hpp"
+#include "spool/models/passes.hpp"
+#include "spool/models/training_run.hpp"
+
+namespace spool::callbacks {
+namespace {
+
+namespace fs = std::filesystem;
+
+void make_folder_of(std::string_view who, const fs::path& file) {
+  std::error_code error;
+  if (file.has_parent_path()) fs::create_directories(file.parent_path(), error);
+  if (error) fail("{}: cannot make the folder {}: {}", who, file.parent_path().string(), error.message());
+}
+
+fs::path fill_in(const std::string& pattern, int epoch, Index batch, const Logs& logs) {
+  fmt::dynamic_format_arg_store<fmt::format_context> figures;
+  figures.push_back(fmt::arg("epoch", epoch + 1));
+  figures.push_back(fmt::arg("batch", batch + 1));
+  for (const auto& [name, value] : logs) figures.push_back(fmt::arg(name.c_str(), value));
+  try {
+    return fmt::vformat(pattern, figures);
+  } catch (const fmt::format_error& error) {
+    fail(R"(ModelCheckpoint: cannot fill in "{}": {}. It may name epoch, batch and the logs ({}))", pattern,
+         error.what(), logs);
+  }
+}
+
+/// Quoted where needed, and never a formula to a spreadsheet.
+std::string csv_text(std::string text, std::string_view separator) {
+  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, 1, '\'');
+  if (text.find_first_of("\"\r\n") == std::string::npos && text.find(separator) == std::string::npos)
+    return text;
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
+
+}  // namespace
+
+ModelCheckpoint::ModelCheckpoint(const fs::path& filepath, const ModelCheckpointOptions& options)
+    : Monitor("ModelCheckpoint", options.monitor, options.mode, 0),
+      pattern_(filepath.string()),
+      options_(options) {
+  const std::string_view ending = options.save_weights_only ? ".weights.h5" : ".keras";
+  if (!pattern_.ends_with(ending)) {
+    fail(R"(ModelCheckpoint: with save_weights_only = {}, filepath must end in "{}"; received "{}")",
+         options.save_weights_only, ending, pattern_);
+  }
+  require_positive("ModelCheckpoint: save_freq", options.save_freq);
+  set_best(options.initial_value_threshold.value_or(NAN));
+}
+
+void ModelCheckpoint::on_train_begin() {
+  if (options_.save_best_only) Monitor::on_train_begin();
+}
+
+void ModelCheckpoint::on_train_batch_end(Index batch, const Logs& logs) {
+  last_batch_ = batch;
+  if (options_.save_freq && run().steps_taken % *options_.save_freq == 0) save(run().epoch, logs);
+}
+
+void ModelCheckpoint::on_epoch_end(int epoch, Logs& logs) {
+  if (!options_.save_freq) save(epoch, logs);
+}
+
+void ModelCheckpoint::save(int epoch, const Logs& logs) {
+  const double value = options_.save_best_only ? value_in(logs).value_or(NAN) : NAN;
+  if (options_.save_best_only && !beats(value, best())) return;
+  const fs::path path = fill_in(pattern_, epoch, last_batch_, logs);
+  make_folder_of("ModelCheckpoint", path);
+  options_.save_weights_only ? model().save_weights(path) : model().save(path);
+  set_best(value);
+  if (options_.verbose > 0) fmt::print("Epoch {}: saved {}\n", epoch + 1, path.string());
+}
+
+void ModelCheckpoint::list_state(SavedState& state) {
+  Monitor::list_state(state);
+  state("last_batch", last_batch_);
+}
+
+CSVLogger::CSVLogger(fs::path filename, CSVLoggerOptions options)
+    : path_(std::move(filename)), options_(std::move(options)) {
+  if (options_.separator.size() != 1 || options_.separator.find_first_of(",;|\t ") != 0) {
+    fail(R"(CSVLogger: separator must be a comma, semicolon, bar, tab or space; received "{}")",
+         options_.separator);
+  }
+}
+
+// The file is cut to `bytes_` only when a row is ready, because a backup may yet claim its earlier rows.
+void CSVLogger::on_train_begin() {
+  make_folder_of("CSVLogger", path_);
+  if (!std::ofstream(path_, std::ios::app) || !fs::is_regular_file(path_)) {
+    fail("CSVLogger: cannot write the file {}", path_.string());
+  }
+  bytes_ = options_.append ? fs::file_size(path_) : 0;
+}
+
+void CSVLogger::on_epoch_end(int epoch, Logs& logs) {
+  std::set<std::string> columns;
+  for (const auto& [name, value] : logs) columns.insert(name);
+  if (run().validates) {
+    for (const auto& [name, value] : model().compiled()->tracker.logs()) columns.insert("val_" + name);
+  }
+  std::string header = "epoch";
+  std::string row = fmt::to_string(epoch);
+  for (const std::string& name : columns) {
+    header += options_.separator + csv_text(name, options_.separator);
+    row += options_.separator + (logs.contains(name) ? fmt::to_string(logs[name]) : "NA");
+  }
+
+  std::error_code error;
+  const std::uint64_t size = fs::file_size(path_, error);
+  bytes_ = error ? 0 : std::min(bytes_, size);
+  if (bytes_ > 0) {
+    std::string found(header.size() + 1, '\0');
+    std::ifstream(path_, std::ios::binary).read(found.data(), std::ssize(found));
+    if (found != header + '\n' && found != header + '\r') {
+      fail("CSVLogger: {} has other columns than {}; use a new file", path_.string(), header);
+    }
+  }
+  const std::string text = (bytes_ == 0 ? header + '\n' : "") + row + '\n';
+  fs::resize_file(path_, bytes_, error);
+  if (!(std::ofstream(path_, std::ios::app | std::ios::binary) << text << std::flush)) {
+    fail("CSVLogger: cannot write the file {}", path_.string());
+  }
+  bytes_ += text.size();
+}
+
+BackupAndRestore::BackupAndRestore(const fs::path& backup_dir, const BackupAndRestoreOptions& options)
+    : path_(backup_dir / "backup.npz"), options_(options) {
+  require_positive("BackupAndRestore: save_freq", options.save_freq);
+}
+
+void BackupAndRestore::on_rest() {
+  if (!std::exchange(started_, true)) return restore();
+  if (run().step == 0 || (options_.save_freq && run().steps_taken % *options_.save_freq == 0)) {
+    save_npz(path_, SavedState::write([this](SavedState& state) { run().list_state(state); }));
+  }
+}
+
+void BackupAndRestore::restore() {
+  make_folder_of("BackupAndRestore", path_);
+  if (!fs::exists(path_)) return;
+  const SavedState::List everything = [this](SavedState& state) { run().list_state(state); };
+  const NamedArrays fresh = SavedState::write(everything);
+  try {
+    SavedState::read(load_npz(path_), everything);
+  } catch (const Error& error) {
+    SavedState::read(fresh, everything);
+    fail("BackupAndRestore: {} does not fit this run: {}. Delete it, or use another folder", path_.string(),
+         error.what());
+  }
+}
+
+void BackupAndRestore::on_train_end(const Logs& /*logs*/) {
+  if (options_.delete_checkpoint) fs::remove(path_);
+}
+
+}  // namespace spool::callbacks
