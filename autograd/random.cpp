@@ -9,6 +9,7 @@
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
 #include "spool/autograd/record.hpp"
+#include "spool/autograd/seed_scope.hpp"
 #include "spool/kernels/random.hpp"
 
 namespace spool {
@@ -75,6 +76,7 @@ SeedGenerator::SeedGenerator(std::optional<std::uint64_t> seed) : state_(std::ma
 
 Seed SeedGenerator::next() const {
   const std::lock_guard lock(state_->mutex);
+  if (const auto scoped = SeedScope::draw(state_.get(), state_->next.seed)) return *scoped;
   return {state_->next.seed, state_->next.counter++};
 }
 

@@ -1,0 +1,121 @@
+#include "spool/data/csv.hpp"
+
+#include "support/check.hpp"
+#include "support/scratch.hpp"
+
+using namespace spool;
+using namespace spool::test;
+using namespace std::string_literals;
+
+namespace {
+
+using Names = std::vector<std::string>;
+
+Table parse(const std::string& text, const CsvOptions& options = {}) {
+  return load_csv(ScratchFolder().write("readings.csv", text), options);
+}
+
+Verdict refuses_column_a(const std::string& text, const Names& parts) {
+  return refuses([&] { parse(text).numbers({"a"}); }, parts);
+}
+
+}  // namespace
+
+TEST_CASE("a CSV table reads the same however it was saved") {
+  const std::vector<std::pair<std::string, std::string>> forms{
+      {"plain", "x,y,state\n1.5,-2000,walk\n0.25,3,sit\n"},
+      {"no last line end", "x,y,state\n1.5,-2000,walk\n0.25,3,sit"},
+      {"CRLF and a byte-order mark", "\uFEFFx,y,state\r\n1.5,-2000,walk\r\n0.25,3,sit\r\n"},
+      {"CR", "x,y,state\r1.5,-2000,walk\r0.25,3,sit\r"},
+      {"quotes", "\"x\",\"y\",\"state\"\n\"1.5\",\"-2,000\",\"walk\"\n\"0.25\",\"3\",\"sit\"\n"},
+      {"spaces", "x , y,\tstate\n 1.5, -2e3, \"walk\"\n.25 ,+3,sit\u00A0\n"},
+      {"semicolons and decimal commas", "x;y;state\n1,5;-2.000;walk\n0,25;3;sit\n"},
+      {"semicolons and points", "x;y;state\n1.5;-2'000;walk\n0.25;3;sit\n"},
+      {"quoted decimal commas", "x,y,state\n\"1,5\",-2000,walk\n\"0,25\",3,sit\n"},
+      {"tabs", "x\ty\tstate\n1,5\t\u22122\u202F000\twalk\n2,5E-1\t3\tsit\n"},
+      {"bars", "x|y|state\n1.5|-2000|walk\n0.25|3|sit\n"},
+      {"empty rows", "\n\nx,y,state\n,,\n1.5,-2000,walk\n  \n0.25,3,sit\n,,\n\n"},
+      {"a title", "Sensor log, March\n\nx,y,state\n1.5,-2000,walk\n0.25,3,sit\n"},
+      {"a padded title", "Sensor log;;\nby hand, mostly;;\n;;\nx;y;state\n1,5;-2000;walk\n0,25;3;sit\n"},
+      {"Excel's hint", "sep=;\nx;y;state\n1,5;-2000;walk\n0,25;3;sit\n"},
+      {"row numbers", ",x,y,state\n0,1.5,-2000,walk\n1,0.25,3,sit\n"},
+      {"empty columns around", ",,x,y,state,\n,,1.5,-2000,walk,\n,,0.25,3,sit,\n"},
+      {"another order, and notes", "state,note,y,x\nwalk,\"a;b,\n\"\"c\"\"\",-2000,1.5\nsit,,3,0.25\n"},
+  };
+  for (const auto& form : forms) {
+    INFO(form.first);
+    const Table table = parse(form.second);
+    CHECK(close(table.numbers({"x", "y"}), tensor({2, 2}, {1.5, -2000, 0.25, 3})));
+    CHECK(close(table.labels("state").y, {1, 0}));
+    CHECK(table.labels("state").class_names == Names{"sit", "walk"});
+  }
+}
+
+TEST_CASE("a CSV table of one column keeps its decimal commas") {
+  CHECK(close(parse("a\n1,5\n2,25\n3,5\n").numbers({"a"}), {1.5, 2.25, 3.5}));
+  CHECK(close(parse("a\n1.5\n2\n").numbers({"a"}), {1.5, 2}));
+}
+
+TEST_CASE("a CSV table lists its columns and rows") {
+  const Table table = parse("t,a,b\n16777217,2,3\n");
+  CHECK(table.columns() == Names{"t", "a", "b"});
+  CHECK(table.columns_except({"a"}) == Names{"t", "b"});
+  CHECK(table.rows() == 1);
+  CHECK(table.numbers({"t"}, DType::float64).item() == 16777217);
+}
+
+TEST_CASE("CSV labels sort by value if they are numbers, and can follow another file's") {
+  const Table table = parse("a,kind\n10,b\n9,c\n-1,b\n");
+  CHECK(table.labels("a").class_names == Names{"-1", "9", "10"});
+  CHECK(close(table.labels("kind", {"c", "a", "b"}).y, {2, 0, 2}));
+  CHECK(refuses([&] { table.labels("kind", {"b"}); }, {"line 3", "\"kind\"", "\"c\""}));
+}
+
+TEST_CASE("a bad CSV cell is named by its line and column") {
+  CHECK(refuses_column_a("b,a\n1,2\n\n3,\n", {"readings.csv", "line 4", "\"a\"", "empty"}));
+  CHECK(refuses_column_a("b,a\r\n\"two\r\nlines\",2\r\n3,n/a\r\n", {"line 4", "\"a\"", "n/a"}));
+  for (const char* cell : {"NaN", "inf", "1e99", "12%", "1.2.3", "0x10", "--1", "1 2"}) {
+    INFO(cell);
+    CHECK(refuses_column_a("a,b\n"s + cell + ",1\n", {"line 2", "\"a\""}));
+  }
+  CHECK(refuses_column_a("a;b\n1,5;2,5\n1.5;3\n", {"line 3", "decimal mark"}));
+}
+
+TEST_CASE("a CSV file that could be read in two ways names the option that settles it") {
+  const std::string thousands = "a\tb\n1,234\t5\n";
+  CHECK(refuses_column_a(thousands, {"line 2", "1,234", ".decimal"}));
+  CHECK(close(parse(thousands, {.decimal = '.'}).numbers({"a"}), {1234}));
+  CHECK(close(parse(thousands, {.decimal = ','}).numbers({"a"}), {1.234}));
+
+  CHECK(refuses_column_a("1,2\n3,4\n", {"line 1", ".names"}));
+  CHECK(close(parse("1,2\n3,4\n", {.names = {"a", "b"}}).numbers({"a"}), {1, 3}));
+
+  const std::string wide_title = "Site,Oslo\na,b\n1,2\n";
+  CHECK(refuses_column_a(wide_title, {"no column \"a\"", "Oslo", ".header_line"}));
+  CHECK(close(parse(wide_title, {.header_line = 2}).numbers({"a"}), {1}));
+
+  CHECK(
+      refuses_column_a("a,\xB0"
+                       "C\n1,2\n",
+                       {"line 1", ".encoding"}));
+  CHECK(parse("a,\xB0"
+              "C\n1,2\n",
+              {.encoding = "WINDOWS-1252"})
+            .columns() == Names{"a", "°C"});
+  CHECK(close(parse("\xFF\xFE"
+                    "a\0\n\0"
+                    "7\0"s,
+                    {.encoding = "UTF-16"})
+                  .numbers({"a"}),
+              {7}));
+}
+
+TEST_CASE("a malformed CSV file is refused with the cause") {
+  CHECK(refuses_column_a("", {"readings.csv", "no rows"}));
+  CHECK(refuses_column_a("a,b\n", {"no rows"}));
+  CHECK(refuses_column_a("a,b\n1,2\n3,\"4\n5,6\n", {"line 3", "never closes"}));
+  CHECK(refuses_column_a("a,b\n1,2\n3,4,5\n6,7\n", {"line 3", "3 cells"}));
+  CHECK(refuses_column_a("a,b\n1,5,2,5\n3,5,4,5\n", {"line 2", "4 cells"}));
+  CHECK(refuses_column_a("a,a\n1,2\n", {"several columns"}));
+  CHECK(refuses([] { load_csv("absent.csv"); }, {"absent.csv", "cannot read"}));
+}
