@@ -180,7 +180,10 @@ class Checker {
     if (count == 0) return "there is no float input or variable to check";
     typical_ = std::sqrt(squares / static_cast<double>(count));
     const double level = norm(output_) / std::sqrt(static_cast<double>(output_.size()));
-    if (typical_ <= 1e-14 * level) typical_ = level * norm(weights_[0]);  // the tape says that it is constant
+    if (typical_ > 1e-14 * level) return nullptr;
+    // The tape says that the function is constant, so errors are measured against the output.
+    if (level > 1e4) return "the output is so large that rounding hides its derivatives";
+    typical_ = level * norm(weights_[0]);
     return nullptr;
   }
 

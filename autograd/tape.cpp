@@ -234,8 +234,10 @@ std::vector<Tensor> GradientTape::gradient(const Tensor& target, const std::vect
 std::vector<Tensor> GradientTape::gradient(const Tensor& target, const std::vector<Variable>& sources,
                                            const GradientOptions& options) {
   const std::vector<Tensor> values(sources.begin(), sources.end());
-  return record_->gradient(target, values, options,
-                           [&](std::size_t i) { return fmt::format(R"(variable "{}")", sources[i].name()); });
+  return record_->gradient(target, values, options, [&](std::size_t i) {
+    return sources[i].defined() ? fmt::format(R"(variable "{}")", sources[i].name())
+                                : fmt::format("source {}", i);
+  });
 }
 
 PauseRecording::PauseRecording() { ++pauses; }

@@ -68,14 +68,33 @@ Tensor isfinite(const Tensor& x);
 
 }  // namespace ops
 
-inline Tensor operator+(const Operand& x1, const Operand& x2) { return ops::add(x1, x2); }
-inline Tensor operator-(const Operand& x1, const Operand& x2) { return ops::subtract(x1, x2); }
-inline Tensor operator*(const Operand& x1, const Operand& x2) { return ops::multiply(x1, x2); }
-inline Tensor operator/(const Operand& x1, const Operand& x2) { return ops::divide(x1, x2); }
-inline Tensor operator<(const Operand& x1, const Operand& x2) { return ops::less(x1, x2); }
-inline Tensor operator<=(const Operand& x1, const Operand& x2) { return ops::less_equal(x1, x2); }
-inline Tensor operator>(const Operand& x1, const Operand& x2) { return ops::greater(x1, x2); }
-inline Tensor operator>=(const Operand& x1, const Operand& x2) { return ops::greater_equal(x1, x2); }
+template <class T>
+concept TensorOrVariable =
+    std::same_as<std::remove_cvref_t<T>, Tensor> || std::same_as<std::remove_cvref_t<T>, Variable>;
+
+/// The operators have the form of xtensor's, so that this constraint makes them win in `tensor * xarray`.
+template <class A, class B>
+concept Operands = (TensorOrVariable<A> && std::convertible_to<B, Operand>) ||
+                   (TensorOrVariable<B> && std::convertible_to<A, Operand>);
+
+// clang-format off
+template <class A, class B> requires Operands<A, B>
+Tensor operator+(A&& x1, B&& x2) { return ops::add(x1, x2); }
+template <class A, class B> requires Operands<A, B>
+Tensor operator-(A&& x1, B&& x2) { return ops::subtract(x1, x2); }
+template <class A, class B> requires Operands<A, B>
+Tensor operator*(A&& x1, B&& x2) { return ops::multiply(x1, x2); }
+template <class A, class B> requires Operands<A, B>
+Tensor operator/(A&& x1, B&& x2) { return ops::divide(x1, x2); }
+template <class A, class B> requires Operands<A, B>
+Tensor operator<(A&& x1, B&& x2) { return ops::less(x1, x2); }
+template <class A, class B> requires Operands<A, B>
+Tensor operator<=(A&& x1, B&& x2) { return ops::less_equal(x1, x2); }
+template <class A, class B> requires Operands<A, B>
+Tensor operator>(A&& x1, B&& x2) { return ops::greater(x1, x2); }
+template <class A, class B> requires Operands<A, B>
+Tensor operator>=(A&& x1, B&& x2) { return ops::greater_equal(x1, x2); }
+// clang-format on
 Tensor operator-(const Tensor& x);
 
 // These point the handle at a new tensor. Its copies keep the old one.

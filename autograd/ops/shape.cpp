@@ -73,6 +73,7 @@ Tensor mirror(const Tensor& x, int axis, Margin margin, bool symmetric) {
 }  // namespace
 
 Tensor reshape(const Tensor& x, const Shape& newshape) {
+  if (!x.defined()) fail("reshape: the input is an undefined tensor");
   Shape shape = newshape;
   if (const Index* open = std::ranges::find(newshape, -1); open != newshape.end()) {
     const auto axis = static_cast<int>(open - newshape.begin());
