@@ -14,8 +14,16 @@
 #include "spool/autograd/tape.hpp"
 #include "spool/autograd/variable.hpp"
 
+#include "spool/layers/activation_layers.hpp"
+#include "spool/layers/convolution.hpp"
+#include "spool/layers/core.hpp"
+#include "spool/layers/gradcheck.hpp"
 #include "spool/layers/layer.hpp"
+#include "spool/layers/merging.hpp"
+#include "spool/layers/normalization.hpp"
+#include "spool/layers/pooling.hpp"
 #include "spool/layers/registry.hpp"
+#include "spool/layers/reshaping.hpp"
 
 #include "spool/losses/losses.hpp"
 #include "spool/metrics/metrics.hpp"

@@ -18,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "spool/kernels/window.hpp"
 #include "spool/tensor/tensor.hpp"
 
 namespace spool {
@@ -84,8 +85,9 @@ class Config {
 };
 
 inline constexpr int max_json_depth = 200;
+inline constexpr Index max_json_values = 2'000'000;
 
-/// Python's NaN and Infinity are refused both ways, as is nesting past max_json_depth.
+/// Text past those limits is refused. So are Python's NaN and Infinity, both ways.
 Config parse_json(std::string_view text);
 std::string to_json(const Config& config);
 /// JSON on one line, cut short if it is long: for messages.
@@ -108,6 +110,8 @@ Config to_config(const Shape& shape);
 /// A list, or null if empty.
 Config to_config(const Ints& values);
 Config to_config(DType dtype);
+inline Config to_config(const std::string& text) { return text; }
+inline Config to_config(Padding padding) { return to_string(padding); }
 /// A number, nested lists of numbers, or null if undefined.
 Config to_config(const Tensor& tensor);
 
@@ -119,6 +123,7 @@ inline void from_config(const Config& config, std::string& value) { value = conf
 void from_config(const Config& config, Shape& shape);
 void from_config(const Config& config, Ints& values);
 void from_config(const Config& config, DType& dtype);
+inline void from_config(const Config& config, Padding& padding) { padding = config.text(); }
 /// As float64. Takes Keras's `__numpy__` and `__tensor__` objects too.
 void from_config(const Config& config, Tensor& tensor);
 

@@ -1,5 +1,6 @@
 // Config to and from JSON text. The JSON library is slow to compile, so it stays in this file.
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -57,6 +58,11 @@ Json to_library(const Config& config, bool refuse_non_finite) {
 }  // namespace
 
 Config parse_json(std::string_view text) try {
+  // A value takes many times the memory of its text, so they are counted first.
+  if (std::ranges::count_if(text, [](char c) { return c == ',' || c == '[' || c == '{'; }) >
+      max_json_values) {
+    fail("JSON may hold at most {} values", max_json_values);
+  }
   return from_library(Json::parse(text), 0);
 } catch (const Json::exception& error) {
   fail("invalid JSON: {:.300}", error.what());

@@ -38,6 +38,7 @@ struct WeightOptions {
   Initializer initializer = "glorot_uniform";
   bool trainable = true;  ///< false for state that no optimizer may change, such as a moving mean
   Regularizer regularizer{};
+  std::optional<DType> dtype{};  ///< the layer's, if not given
 };
 
 /// A handle to a layer: a copy shares the weights, and clone() does not.
@@ -108,7 +109,6 @@ class Layer {
   }
 
  private:
-  friend class LayerBase;
   using Copier = std::shared_ptr<LayerBase> (*)(const LayerBase&);
 
   Layer(std::shared_ptr<LayerBase> base, Copier copier);
@@ -126,12 +126,20 @@ std::string to_string(const Layer& layer);
 
 /// One use of a layer in a graph.
 struct LayerCall {
+  LayerCall(Layer called, std::vector<SymbolicTensor> arguments, std::vector<Shape> results,
+            DType result_dtype)
+      : layer(std::move(called)),
+        inputs(std::move(arguments)),
+        shapes(std::move(results)),
+        dtype(result_dtype) {}
+  LayerCall(const LayerCall&) = delete;
+  LayerCall& operator=(const LayerCall&) = delete;
+  ~LayerCall();
+
   Layer layer;
   std::vector<SymbolicTensor> inputs;
   std::vector<Shape> shapes;  ///< of the outputs
   DType dtype;
-
-  ~LayerCall();
 };
 
 /// A layer, taken apart for ops::block: one of its stages, then an activation.
@@ -162,7 +170,7 @@ class LayerBase {
 
   /// Makes the weights, once. `input` includes the batch axis, and any size may be None.
   virtual void build(const Shape& input);
-  /// `x` has the layer's dtype. By default this runs the layer's block_part().
+  /// `x` has the layer's dtype. By default this checks it with output_shape(), then runs block_part().
   virtual Tensor call(const Tensor& x, bool training) const;
   /// By default this is found by calling the layer on zeros; override it to check the input or save that
   /// time.
@@ -202,9 +210,11 @@ class LayerBase {
   State& state() const { return *state_; }
 
  protected:
+  /// Runs block_part() alone.
+  Tensor run_block_part(Tensor x, bool training) const;
+
   // For build() to call.
 
-  /// A weight of the layer's dtype.
   Variable add_weight(std::string name, const Shape& shape, const WeightOptions& options = {});
   /// Makes a member's weights part of this layer's. `name` is the attribute's name in a Python twin.
   void add_layer(std::string name, Layer& member);
@@ -223,6 +233,8 @@ class BuiltinLayer : public LayerBase {
   std::string class_name() const override { return class_name_; }
   std::string keras_module() const override { return "keras.layers"; }
   bool is_samplewise() const override { return true; }
+  void build_all(std::span<const Shape> inputs) override;
+  std::vector<Shape> output_shapes(std::span<const Shape> inputs) const override;
 
  protected:
   /// Refuses an input without `spatial_rank` axes between those of the batch and the channels.
@@ -231,6 +243,8 @@ class BuiltinLayer : public LayerBase {
   static Index known_size(const Shape& input, int axis, Index built_for = None);
   /// Lists Keras's `data_format`, which must be "channels_last".
   static void channels_last(Fields& field);
+  static void expect_positive(std::string_view option, Index value);
+  static void expect_not_negative(std::string_view option, double value);
 
  private:
   std::string class_name_;

@@ -7,7 +7,7 @@
 namespace spool {
 
 /// A penalty on a weight that training adds to the loss: `l1 * sum(|w|) + l2 * sum(w * w)`. It is one of
-/// spool::regularizers, or "l1", "l2" or "l1_l2" with Keras's default factors.
+/// spool::regularizers, or "l1" or "l2" with the factor 0.01.
 class Regularizer {
  public:
   /// No penalty.

@@ -1,0 +1,295 @@
+// The handle: building, calling and cloning a layer, and reaching its weights.
+
+#include "spool/layers/layer.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "spool/autograd/ops/create.hpp"
+#include "spool/layers/layer_state.hpp"
+
+namespace spool {
+namespace {
+
+using detail::in_layer;
+using detail::Role;
+using State = LayerBase::State;
+
+struct Cloning {
+  std::optional<DType> dtype;
+  std::unordered_map<const LayerBase*, Layer> clones;
+};
+thread_local Cloning* cloning = nullptr;
+
+template <class Value>
+std::vector<Shape> shapes_of(const std::vector<Value>& values) {
+  std::vector<Shape> shapes;
+  shapes.reserve(values.size());
+  for (const Value& value : values) shapes.push_back(value.shape());
+  return shapes;
+}
+
+/// Builds the layer if need be, then gives what `first_use` gives. If either fails, the layer stays unbuilt.
+template <class Use>
+auto build_for(LayerBase& layer, const std::vector<Shape>& shapes, DType dtype, const Use& first_use) {
+  State& state = layer.state();
+  if (shapes.empty()) fail("{}: needs at least one input", layer.title());
+  if (state.built) return in_layer(layer, first_use);
+
+  const std::optional<DType> chosen_dtype = state.dtype;
+  state.dtype = chosen_dtype.value_or(is_float(dtype) ? dtype : DType::float32);
+  state.input_shapes = shapes;
+  try {
+    state.building = true;
+    in_layer(layer, [&] { layer.build_all(shapes); });
+    state.building = false;
+    // Parts make their weights when they first see an input, which only a call can bring about.
+    if (std::ranges::any_of(state.parts, [](const State::Part& part) { return !part.layer.built(); })) {
+      in_layer(layer, [&] { detail::shapes_by_calling(layer, shapes); });
+    }
+    state.built = true;
+    return in_layer(layer, first_use);
+  } catch (...) {
+    if (state.role == Role::model && state.built) throw;  // its layers are built, whatever went wrong after
+    state.building = state.built = false;
+    state.dtype = chosen_dtype;
+    state.weights.clear();
+    state.generators.clear();
+    if (state.role != Role::model) state.parts.clear();
+    throw;
+  }
+}
+
+template <class Value>
+Value only_output(const LayerBase& layer, std::vector<Value> outputs) {
+  if (outputs.size() != 1)
+    fail("{}: has {} outputs; use call() to get them all", layer.title(), outputs.size());
+  return std::move(outputs.front());
+}
+
+std::shared_ptr<const LayerCall> expect_call(const LayerBase& layer) {
+  std::shared_ptr<const LayerCall> call = detail::first_call(layer);
+  if (!call) fail("{}: is in no model yet, so it has no symbolic input or output", layer.title());
+  return call;
+}
+
+template <class Keep>
+std::vector<Variable> weights_where(LayerBase& root, const Keep& keep) {
+  std::vector<Variable> variables;
+  for (const LayerBase* layer : detail::all_layers(root)) {
+    for (const State::Weight& weight : layer->state().weights) {
+      if (keep(weight.variable)) variables.push_back(weight.variable);
+    }
+  }
+  return variables;
+}
+
+void collect(LayerBase& layer, std::unordered_set<const LayerBase*>& seen, std::vector<LayerBase*>& layers) {
+  if (!seen.insert(&layer).second) return;
+  layers.push_back(&layer);
+  for (const State::Part& part : layer.state().parts) collect(part.layer.base(), seen, layers);
+}
+
+}  // namespace
+
+std::vector<LayerBase*> detail::all_layers(LayerBase& root) {
+  std::unordered_set<const LayerBase*> seen;
+  std::vector<LayerBase*> layers;
+  collect(root, seen, layers);
+  return layers;
+}
+
+Layer::Layer(std::shared_ptr<LayerBase> base, Copier copier) : base_(std::move(base)) {
+  State& state = base_->state();
+  state.copier = copier;
+  if (state.name.empty()) {
+    state.name = detail::automatic_name(base_->class_name());
+    state.name_is_automatic = true;
+  }
+  detail::validate(*base_);
+}
+
+Tensor Layer::operator()(const Tensor& input, const CallOptions& options) const {
+  return only_output(*base_, call({input}, options));
+}
+
+Tensor Layer::operator()(const std::vector<Tensor>& inputs, const CallOptions& options) const {
+  return only_output(*base_, call(inputs, options));
+}
+
+std::vector<Tensor> Layer::call(const std::vector<Tensor>& inputs, const CallOptions& options) const {
+  if (inputs.empty() || !std::ranges::all_of(inputs, &Tensor::defined)) {
+    fail("{}: an input is missing, or is an undefined tensor", base_->title());
+  }
+  const auto run = [&] {
+    const auto fits = [&](const Tensor& x) { return x.dtype() == dtype(); };
+    if (base_->state().role == Role::model || std::ranges::all_of(inputs, fits)) {
+      return base_->call_all(inputs, options.training);
+    }
+    std::vector<Tensor> cast = inputs;
+    for (Tensor& x : cast) x = ops::cast(x, dtype());
+    return base_->call_all(cast, options.training);
+  };
+  return built() ? in_layer(*base_, run) : build_for(*base_, shapes_of(inputs), inputs[0].dtype(), run);
+}
+
+SymbolicTensor Layer::operator()(const SymbolicTensor& input) const {
+  return only_output(*base_, call(std::vector{input}));
+}
+
+SymbolicTensor Layer::operator()(const std::vector<SymbolicTensor>& inputs) const {
+  return only_output(*base_, call(inputs));
+}
+
+std::vector<SymbolicTensor> Layer::call(const std::vector<SymbolicTensor>& inputs) const {
+  const std::vector<Shape> shapes = shapes_of(inputs);
+  std::vector<Shape> results = build_for(*base_, shapes, inputs.empty() ? dtype() : inputs[0].dtype(),
+                                         [&] { return base_->output_shapes(shapes); });
+  return detail::add_call(*this, inputs, std::move(results), dtype());
+}
+
+SymbolicTensor Layer::input() const {
+  const std::shared_ptr<const LayerCall> use = expect_call(*base_);
+  if (use->inputs.size() > 1) fail("{}: has {} inputs, not one", base_->title(), use->inputs.size());
+  return use->inputs.empty() ? output() : use->inputs.front();
+}
+
+SymbolicTensor Layer::output() const {
+  std::shared_ptr<const LayerCall> use = expect_call(*base_);
+  if (use->shapes.size() != 1) fail("{}: has {} outputs, not one", base_->title(), use->shapes.size());
+  return {std::move(use), 0};
+}
+
+void Layer::build(const Shape& input_shape, DType dtype) const {
+  build_for(*base_, {input_shape}, dtype, [] {});
+}
+
+bool Layer::built() const { return base_->state().built; }
+
+Shape Layer::compute_output_shape(const Shape& input_shape) const {
+  const std::vector<Shape> shapes{input_shape};
+  return only_output(*base_,
+                     build_for(*base_, shapes, dtype(), [&] { return base_->output_shapes(shapes); }));
+}
+
+const std::string& Layer::name() const { return base_->name(); }
+std::string Layer::class_name() const { return base_->class_name(); }
+DType Layer::dtype() const { return base_->dtype(); }
+bool Layer::trainable() const { return base_->trainable(); }
+
+Config Layer::get_config() const {
+  return in_layer(*base_,
+                  [&] { return Fields::write([&](Fields& field) { detail::all_fields(*base_, field); }); });
+}
+
+void Layer::set_trainable(bool trainable) const {
+  for (const LayerBase* layer : detail::all_layers(*base_)) {
+    layer->state().trainable = trainable;
+    for (const State::Weight& weight : layer->state().weights) {
+      weight.variable.set_trainable(trainable && weight.learns);
+    }
+  }
+}
+
+std::vector<Variable> Layer::weights() const {
+  return weights_where(*base_, [](const Variable&) { return true; });
+}
+
+std::vector<Variable> Layer::trainable_weights() const {
+  return weights_where(*base_, [](const Variable& weight) { return weight.trainable(); });
+}
+
+std::vector<Variable> Layer::non_trainable_weights() const {
+  return weights_where(*base_, [](const Variable& weight) { return !weight.trainable(); });
+}
+
+std::vector<Tensor> Layer::get_weights() const {
+  std::vector<Tensor> values;
+  for (const Variable& weight : weights()) values.push_back(weight.value());
+  return values;
+}
+
+void Layer::set_weights(const std::vector<Tensor>& values) const {
+  const std::vector<Variable> variables = weights();
+  if (values.size() != variables.size()) {
+    fail("{}: has {} weights{}; set_weights received {}", base_->title(), variables.size(),
+         built() ? "" : ", as it is not built yet", values.size());
+  }
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (values[i].defined() && values[i].shape() == variables[i].shape()) continue;
+    fail(R"({}: weight {}, "{}", has the shape {}; set_weights received {})", base_->title(), i,
+         variables[i].name(), variables[i].shape(), values[i].shape());
+  }
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    variables[i].assign(ops::cast(values[i].detached(), variables[i].dtype()));
+  }
+}
+
+Index Layer::count_params() const {
+  if (!built()) fail("{}: has no weights to count until it has an Input or has seen data", base_->title());
+  Index count = 0;
+  for (const Variable& weight : weights()) count += weight.shape().size();
+  return count;
+}
+
+std::vector<Tensor> Layer::losses() const {
+  std::vector<Tensor> penalties;
+  for (const LayerBase* layer : detail::all_layers(*base_)) {
+    for (const State::Weight& weight : layer->state().weights) {
+      if (weight.regularizer && weight.variable.trainable())
+        penalties.push_back(weight.regularizer(weight.variable));
+    }
+  }
+  return penalties;
+}
+
+std::vector<random::SeedGenerator> Layer::seed_generators() const {
+  std::vector<random::SeedGenerator> generators;
+  for (const LayerBase* layer : detail::all_layers(*base_)) {
+    generators.insert(generators.end(), layer->state().generators.begin(), layer->state().generators.end());
+  }
+  return generators;
+}
+
+Layer Layer::clone(std::optional<DType> dtype) const {
+  if (dtype && !is_float(*dtype))
+    fail("{}: a clone is float32 or float64; received {}", base_->title(), *dtype);
+  Cloning own{dtype, {}};
+  const auto restore = [outer = cloning](Cloning*) { cloning = outer; };
+  const std::unique_ptr<Cloning, decltype(restore)> scope(cloning != nullptr ? cloning : &own, restore);
+  cloning = scope.get();
+  if (const auto found = cloning->clones.find(base_.get()); found != cloning->clones.end())
+    return found->second;
+
+  const State& original = base_->state();
+  std::shared_ptr<LayerBase> copy = original.copier(*base_);
+  if (!copy) fail("{}: cannot be cloned, as its class has no copy constructor", base_->title());
+  Layer result(std::move(copy), original.copier);
+  State& state = result.base_->state();
+  state.is_clone = true;
+  if (cloning->dtype && state.role != Role::model) state.dtype = cloning->dtype;
+  if (original.built && !state.built) {
+    const detail::BlankWeights blank(max_elements);
+    state.original = &original;
+    build_for(*result.base_, original.input_shapes, result.dtype(), [] {});
+    state.original = nullptr;
+    for (std::size_t i = 0; i < state.weights.size(); ++i) {
+      const Variable& from = original.weights.at(i).variable;
+      const Variable& to = state.weights[i].variable;
+      to.assign(ops::cast(from.value(), to.dtype()));
+      to.set_trainable(from.trainable());
+    }
+    for (std::size_t i = 0; i < state.generators.size(); ++i) {
+      state.generators[i].set_state(original.generators.at(i).state());
+    }
+  }
+  cloning->clones.emplace(base_.get(), result);
+  return result;
+}
+
+std::optional<DType> detail::clone_dtype() { return cloning != nullptr ? cloning->dtype : std::nullopt; }
+
+std::string to_string(const Layer& layer) { return describe(layer.class_name(), layer.get_config()); }
+
+}  // namespace spool

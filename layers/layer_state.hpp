@@ -1,0 +1,102 @@
+#pragma once
+
+// What spool keeps for each layer, and the parts of the layer machinery that models and files use.
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "spool/layers/layer.hpp"
+
+namespace spool {
+
+struct LayerBase::State {
+  /// Keras treats a few kinds of node specially: an operation, such as `a + b`, is no layer at all to it.
+  enum class Role { layer, merge, input, operation, model };
+
+  struct Weight {
+    Variable variable;
+    bool learns;  ///< as it was declared, frozen or not
+    Regularizer regularizer;
+  };
+  struct Part {
+    std::string path;  ///< of its group in a weights file, from this layer's
+    Layer layer;
+  };
+
+  Role role = Role::layer;
+  std::string name;
+  bool name_is_automatic = false;
+  bool trainable = true;
+  std::optional<DType> dtype;
+
+  bool building = false;
+  bool built = false;
+  std::vector<Shape> input_shapes;
+  std::vector<Weight> weights;  ///< those that learn come first
+  std::vector<Part> parts;
+  std::vector<random::SeedGenerator> generators;
+  std::vector<std::weak_ptr<const LayerCall>> calls;  ///< its uses in graphs, oldest first
+
+  std::shared_ptr<LayerBase> (*copier)(const LayerBase&) = nullptr;
+  bool is_clone = false;
+  const State* original = nullptr;  ///< while a clone of a built layer is being built
+};
+
+namespace detail {
+
+using Role = LayerBase::State::Role;
+
+inline Role role_of(const Layer& layer) { return layer.base().state().role; }
+
+/// Runs `action` with the layer's class and name in front of any Error.
+template <class Action>
+decltype(auto) in_layer(const LayerBase& layer, const Action& action) {
+  return in_context([&] { return layer.title(); }, action);
+}
+
+/// Keras's spelling of a class in names and weight files: "conv2d_transpose", "re_lu".
+std::string snake_case(std::string_view class_name);
+/// "dense", then "dense_1", and so on, over the whole process.
+std::string automatic_name(std::string_view class_name);
+
+/// Lists the options that all layers have, then the layer's own.
+void all_fields(LayerBase& layer, Fields& field);
+/// Refuses a bad name, then bad options.
+void validate(LayerBase& layer);
+
+/// Notes a use of `layer` in a graph, and returns its outputs.
+std::vector<SymbolicTensor> add_call(const Layer& layer, std::vector<SymbolicTensor> inputs,
+                                     std::vector<Shape> output_shapes, DType dtype);
+/// The oldest use of the layer that is still in a graph, or null.
+std::shared_ptr<const LayerCall> first_call(const LayerBase& layer);
+/// The tensor that an InputLayer stands for.
+SymbolicTensor input_tensor(const Layer& layer);
+
+/// `root` and the layers inside it, each once, parents first.
+std::vector<LayerBase*> all_layers(LayerBase& root);
+
+/// The shapes that the layer gives for zeros. A size that follows an unknown one is None.
+std::vector<Shape> shapes_by_calling(const LayerBase& layer, std::span<const Shape> inputs);
+
+/// The dtype that the running clone() was asked for. A clone() inside it joins it, and so a part that occurs
+/// twice is cloned once.
+std::optional<DType> clone_dtype();
+
+/// While it lives, this thread's new weights are zeros, for values that are about to replace them. More than
+/// `limit` elements in all is an error, so a file cannot claim more memory than its own size.
+class BlankWeights {
+ public:
+  explicit BlankWeights(Index limit);
+  ~BlankWeights();
+  BlankWeights(const BlankWeights&) = delete;
+  BlankWeights& operator=(const BlankWeights&) = delete;
+
+ private:
+  std::optional<Index> outer_;
+};
+
+}  // namespace detail
+}  // namespace spool

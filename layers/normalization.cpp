@@ -1,0 +1,313 @@
+#include "spool/layers/normalization.hpp"
+
+#include <algorithm>
+
+#include "spool/autograd/ops.hpp"
+#include "spool/layers/families.hpp"
+#include "spool/layers/layer_state.hpp"
+
+namespace spool::layers {
+namespace {
+
+bool holds(const Ints& axes, int axis, int rank) {
+  return std::ranges::any_of(axes, [&](Index entry) { return normalize_axis("axis", entry, rank) == axis; });
+}
+
+/// A layer whose weights span some axes of the input, and broadcast over the others.
+class AlongAxes : public BuiltinLayer {
+ public:
+  using BuiltinLayer::BuiltinLayer;
+
+  Shape output_shape(const Shape& input) const final {
+    if (input.rank() != spread_.rank())
+      fail("was built for {} axes; received the shape {}", spread_.rank(), input);
+    for (const Index axis : axes_) known_size(input, static_cast<int>(axis), spread_[static_cast<int>(axis)]);
+    return input;
+  }
+  bool is_samplewise() const final { return axes_.empty() || axes_[0] != 0; }
+
+ protected:
+  /// Returns the shape of the weights.
+  Shape choose_axes(const Shape& input, const Ints& axes) {
+    Shape sizes;
+    axes_ = {};
+    spread_ = Shape::filled(input.rank(), 1);
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      if (!holds(axes, axis, input.rank())) continue;
+      axes_.push_back(axis);
+      sizes.push_back(spread_[axis] = known_size(input, axis));
+    }
+    if (axes_.rank() != axes.rank())
+      fail("axis must name each axis of the input {} at most once; received {}", input, axes);
+    return sizes;
+  }
+  Tensor spread(const Tensor& weight) const { return ops::reshape(weight, spread_); }
+
+  Ints axes_;     // counted from the front, in order
+  Shape spread_;  // the input's shape, with 1 on the other axes
+};
+
+/// Batch, layer and group normalization, which learn a scale and an offset.
+template <class Options>
+class Affine : public AlongAxes {
+ public:
+  Affine(const char* class_name, const Options& options)
+      : AlongAxes(class_name, {options.name, options.trainable}), options_(options) {}
+
+  void fields(Fields& field) override {
+    field("axis", options_.axis);
+    field("epsilon", options_.epsilon);
+    field("center", options_.center);
+    field("scale", options_.scale);
+    field("beta_initializer", options_.beta_initializer);
+    field("gamma_initializer", options_.gamma_initializer);
+    field("beta_regularizer", options_.beta_regularizer);
+    field("gamma_regularizer", options_.gamma_regularizer);
+  }
+  void validate() override {
+    expect_not_negative("epsilon", options_.epsilon);
+    if (Ints(options_.axis).empty()) fail("needs an axis");
+  }
+
+  void build(const Shape& input) override {
+    const Shape shape = choose_axes(input, options_.axis);
+    if (options_.scale) {
+      gamma_ =
+          add_weight("gamma", shape,
+                     {.initializer = options_.gamma_initializer, .regularizer = options_.gamma_regularizer});
+    }
+    if (options_.center) {
+      beta_ =
+          add_weight("beta", shape,
+                     {.initializer = options_.beta_initializer, .regularizer = options_.beta_regularizer});
+    }
+  }
+
+ protected:
+  Tensor standardized(const Tensor& x, const Ints& axes) const {
+    const Tensor centred = x - ops::mean(x, {axes, true});
+    return centred * ops::rsqrt(ops::mean(ops::square(centred), {axes, true}) + options_.epsilon);
+  }
+  Tensor scaled_and_shifted(Tensor x) const {
+    if (gamma_.defined()) x *= spread(gamma_);
+    if (beta_.defined()) x += spread(beta_);
+    return x;
+  }
+
+  Options options_;
+  Variable gamma_;
+  Variable beta_;
+};
+
+class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
+ public:
+  explicit BatchNormalizationLayer(const BatchNormalizationOptions& options)
+      : Affine("BatchNormalization", options) {}
+
+  void fields(Fields& field) override {
+    Affine::fields(field);
+    field("momentum", options_.momentum);
+    field("moving_mean_initializer", options_.moving_mean_initializer);
+    field("moving_variance_initializer", options_.moving_variance_initializer);
+    field.only("renorm", false);
+    for (const char* key : {"synchronized", "renorm_clipping", "renorm_momentum"}) field.ignore(key);
+  }
+  void validate() override {
+    Affine::validate();
+    if (!(options_.momentum >= 0 && options_.momentum <= 1))
+      fail("momentum must be from 0 to 1; received {}", options_.momentum);
+  }
+
+  void build(const Shape& input) override {
+    Affine::build(input);
+    const Shape shape{input[options_.axis]};
+    moving_mean_ = add_weight("moving_mean", shape, {options_.moving_mean_initializer, false});
+    moving_variance_ = add_weight("moving_variance", shape, {options_.moving_variance_initializer, false});
+  }
+
+  Tensor call(const Tensor& x, bool training) const override {
+    output_shape(x.shape());
+    const auto swapped = [&](const Tensor& y) {
+      return block_part() ? y : ops::swapaxes(y, options_.axis, -1);
+    };
+    Tensor channels_last = swapped(x);
+    ops::Block block;
+    fill_block(channels_last, block, training);
+    return swapped(ops::block(channels_last, block));
+  }
+  std::optional<BlockPart> block_part() const override {
+    if (axes_ != Ints(spread_.rank() - 1)) return {};
+    return BlockPart{BlockPart::Stage::norm};
+  }
+  void fill_block(Tensor& /*x*/, ops::Block& block, bool training) const override {
+    block.norm = {gamma_,
+                  beta_,
+                  moving_mean_,
+                  moving_variance_,
+                  options_.momentum,
+                  options_.epsilon,
+                  training && trainable()};
+  }
+
+ private:
+  Variable moving_mean_;
+  Variable moving_variance_;
+};
+
+class LayerNormalizationLayer final : public Affine<LayerNormalizationOptions> {
+ public:
+  explicit LayerNormalizationLayer(const LayerNormalizationOptions& options)
+      : Affine("LayerNormalization", options) {}
+
+  void fields(Fields& field) override {
+    Affine::fields(field);
+    field.only("rms_scaling", false);
+  }
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    output_shape(x.shape());
+    return scaled_and_shifted(standardized(x, axes_));
+  }
+};
+
+class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
+ public:
+  explicit GroupNormalizationLayer(const GroupNormalizationOptions& options)
+      : Affine("GroupNormalization", options) {}
+
+  void fields(Fields& field) override {
+    field("groups", options_.groups);
+    Affine::fields(field);
+  }
+  void validate() override {
+    Affine::validate();
+    if (options_.groups != -1) expect_positive("groups", options_.groups);
+    // Keras mixes up the axes of its groups for the others.
+    if (options_.axis < 1 && options_.axis != -1)
+      fail("axis must be -1, or count from 1; received {}", options_.axis);
+  }
+
+  void build(const Shape& input) override {
+    if (input.rank() < 2)
+      fail("the input needs a batch axis and one of channels; received the shape {}", input);
+    Affine::build(input);
+    const Index channels = input[options_.axis];
+    groups_ = options_.groups == -1 ? channels : options_.groups;
+    if (channels % groups_ != 0)
+      fail("groups must divide the input's {} channels; received {}", channels, groups_);
+  }
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    const Shape shape = output_shape(x.shape());
+    const auto axis = static_cast<int>(axes_[0]);
+    const Shape grouped{shape[0], shape.slice(1, axis).size(), groups_, shape.slice(axis).size() / groups_};
+    return scaled_and_shifted(ops::reshape(standardized(ops::reshape(x, grouped), {1, 3}), shape));
+  }
+
+ private:
+  Index groups_ = 1;
+};
+
+class NormalizationLayer final : public AlongAxes {
+ public:
+  explicit NormalizationLayer(const NormalizationOptions& options)
+      : AlongAxes("Normalization", {options.name}), options_(options) {}
+
+  void fields(Fields& field) override {
+    field("axis", options_.axis);
+    field("mean", options_.mean);
+    field("variance", options_.variance);
+    field("invert", options_.invert);
+  }
+  void validate() override {
+    if (options_.mean.defined() != options_.variance.defined())
+      fail("needs both mean and variance, or neither");
+  }
+
+  void build(const Shape& input) override {
+    const Shape shape = choose_axes(input, options_.axis);
+    if (!options_.mean.defined()) {
+      mean_ = add_weight("mean", shape, {"zeros", false});
+      variance_ = add_weight("variance", shape, {"ones", false});
+      add_weight("count", {},
+                 {.initializer = "zeros", .trainable = false, .dtype = DType::int32});  // Keras's, unused
+      return;
+    }
+    // They stay as small as they were given, and broadcast from the last of the axes.
+    const auto fixed = [&](const char* option, const Tensor& values) {
+      if (broadcast_shapes(option, shape, values.shape()) != shape) {
+        fail("{} must broadcast to {}; its shape is {}", option, shape, values.shape());
+      }
+      Shape placed = Shape::filled(input.rank(), 1);
+      for (int axis = -values.rank(); axis < 0; ++axis)
+        placed[static_cast<int>(axes_[axis])] = values.shape()[axis];
+      return ops::reshape(ops::cast(values, dtype()), placed);
+    };
+    fixed_mean_ = fixed("mean", options_.mean);
+    fixed_variance_ = fixed("variance", options_.variance);
+  }
+
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    output_shape(x.shape());
+    const Tensor mean = mean_.defined() ? spread(mean_) : fixed_mean_;
+    const Tensor stddev =
+        ops::maximum(ops::sqrt(mean_.defined() ? spread(variance_) : fixed_variance_), 1e-7);
+    return options_.invert ? x * stddev + mean : (x - mean) / stddev;
+  }
+
+  /// Takes a few rows at a time in float64, so that bytes need no float copy of the whole data.
+  void adapt(const Tensor& data) const {
+    if (!mean_.defined()) fail("was given its mean and variance, so it has nothing to adapt");
+    if (output_shape(data.shape()).size() == 0 || !is_samplewise()) {
+      fail("adapt needs samples along the first axis; received the shape {}", data.shape());
+    }
+    Ints others;
+    for (int axis = 0; axis < data.rank(); ++axis) {
+      if (!holds(axes_, axis, data.rank())) others.push_back(axis);
+    }
+    const Index rows = data.shape()[0];
+    const Index step = ceil_div(Index{1} << 18, data.size() / rows);
+    const auto average = [&](const auto& function) {
+      Tensor total = ops::zeros(spread_, DType::float64);
+      for (Index first = 0; first < rows; first += step) {
+        const Tensor piece = ops::cast(data.rows(first, std::min(step, rows - first)), DType::float64);
+        total += ops::sum(function(piece), {others, true});
+      }
+      return total / (data.size() / total.size());
+    };
+    const Tensor mean = average([](const Tensor& x) { return x; });
+    const Tensor variance = average([&](const Tensor& x) { return ops::square(x - mean); });
+    if (ops::min(ops::isfinite(variance)).item() == 0) fail("adapt received data that holds NaN or infinity");
+    mean_.assign(ops::cast(ops::reshape(mean, mean_.shape()), dtype()));
+    variance_.assign(ops::cast(ops::reshape(variance, mean_.shape()), dtype()));
+  }
+
+ private:
+  NormalizationOptions options_;
+  Variable mean_;
+  Variable variance_;
+  Tensor fixed_mean_;
+  Tensor fixed_variance_;
+};
+
+}  // namespace
+
+BatchNormalization::BatchNormalization(const BatchNormalizationOptions& options)
+    : Layer(BatchNormalizationLayer(options)) {}
+LayerNormalization::LayerNormalization(const LayerNormalizationOptions& options)
+    : Layer(LayerNormalizationLayer(options)) {}
+GroupNormalization::GroupNormalization(const GroupNormalizationOptions& options)
+    : Layer(GroupNormalizationLayer(options)) {}
+Normalization::Normalization(const NormalizationOptions& options) : Layer(NormalizationLayer(options)) {}
+
+void Normalization::adapt(const Tensor& data) const {
+  build(data.shape().with(0, None));
+  detail::in_layer(base(), [&] { as<NormalizationLayer>()->adapt(data); });
+}
+
+Family normalization_family() {
+  return {{"BatchNormalization", blank<BatchNormalization>},
+          {"LayerNormalization", blank<LayerNormalization>},
+          {"GroupNormalization", blank<GroupNormalization>},
+          {"Normalization", blank<Normalization>}};
+}
+
+}  // namespace spool::layers

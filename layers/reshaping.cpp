@@ -1,0 +1,265 @@
+#include "spool/layers/reshaping.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "spool/autograd/ops.hpp"
+#include "spool/layers/families.hpp"
+#include "spool/tensor/names.hpp"
+
+namespace spool::layers {
+namespace {
+
+/// The elements in one sample, or None.
+Index sample_size(const Shape& input) {
+  const Shape sample = input.slice(1);
+  return std::ranges::count(sample, None) > 0 ? None : sample.size();
+}
+
+class FlattenLayer final : public BuiltinLayer {
+ public:
+  explicit FlattenLayer(const LayerOptions& options) : BuiltinLayer("Flatten", options) {}
+
+  void fields(Fields& field) override { channels_last(field); }
+  Shape output_shape(const Shape& input) const override { return {input[0], sample_size(input)}; }
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    return ops::reshape(x, output_shape(x.shape()));
+  }
+};
+
+class ReshapeLayer final : public BuiltinLayer {
+ public:
+  ReshapeLayer(const Shape& target, const LayerOptions& options)
+      : BuiltinLayer("Reshape", options), target_(target) {}
+
+  void fields(Fields& field) override {
+    Config sizes = Config::list({target_.begin(), target_.end()});
+    field.required("target_shape", sizes);
+    if (field.reading()) from_config(sizes, target_);
+  }
+  void validate() override {
+    if (std::ranges::count(target_, -1) > 1 ||
+        std::ranges::any_of(target_, [](Index n) { return n == 0 || n < -1; })) {
+      fail("target_shape takes positive sizes and at most one -1; received {}", Ints(target_));
+    }
+  }
+
+  Shape output_shape(const Shape& input) const override {
+    const Index size = sample_size(input);
+    Shape sample = target_;
+    const auto open = static_cast<int>(std::ranges::find(target_, -1) - target_.begin());
+    if (size != None && open < sample.rank()) sample[open] = size / sample.with(open, 1).size();
+    if (size != None && sample.size() != size) {
+      fail("target_shape {} does not hold the {} elements of each sample of {}", Ints(target_), size, input);
+    }
+    return Shape{input[0]} + sample;
+  }
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    return ops::reshape(x, output_shape(x.shape()));
+  }
+
+ private:
+  Shape target_;
+};
+
+class PermuteLayer final : public BuiltinLayer {
+ public:
+  PermuteLayer(const Shape& dims, const LayerOptions& options)
+      : BuiltinLayer("Permute", options), dims_(dims) {}
+
+  void fields(Fields& field) override { field.required("dims", dims_); }
+  void validate() override {
+    for (Index axis = 1; axis <= dims_.rank(); ++axis) {
+      if (std::ranges::count(dims_, axis) != 1)
+        fail("dims must hold each of 1 to {} once; received {}", dims_.rank(), dims_);
+    }
+  }
+
+  Shape output_shape(const Shape& input) const override {
+    if (input.rank() != dims_.rank() + 1)
+      fail("dims {} do not order the axes after the first of {}", dims_, input);
+    Shape shape{input[0]};
+    for (const Index axis : dims_) shape.push_back(input[static_cast<int>(axis)]);
+    return shape;
+  }
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    output_shape(x.shape());
+    return ops::transpose(x, Shape{0} + dims_);
+  }
+
+ private:
+  Ints dims_;
+};
+
+/// ZeroPadding, or Cropping.
+class BorderLayer final : public BuiltinLayer {
+ public:
+  BorderLayer(bool pads, int rank, const Margins& margins, const BorderOptions& options)
+      : BuiltinLayer(fmt::format("{}{}D", pads ? "ZeroPadding" : "Cropping", rank), {options.name}),
+        pads_(pads),
+        rank_(rank),
+        axes_(margins.axes) {}
+
+  void fields(Fields& field) override {
+    if (rank_ == 1 && !field.reading()) return field(key(), axes_.front());
+    field(key(), axes_);
+    channels_last(field);
+  }
+
+  /// Leaves a pair for each axis.
+  void validate() override {
+    if (rank_ == 1 && axes_.size() == 2) axes_ = {axes_[0] + axes_[1]};
+    if (axes_.size() == 1) axes_.resize(static_cast<std::size_t>(rank_), Ints(axes_[0]));
+    if (std::ssize(axes_) != rank_)
+      fail("{} needs an entry for each of {} axes; received {}", key(), rank_, axes_.size());
+    for (Ints& ends : axes_) {
+      if (ends.rank() == 1) ends.push_back(ends[0]);
+      if (ends.rank() != 2 || std::ranges::any_of(ends, [](Index n) { return n < 0 || n > INT32_MAX; })) {
+        fail("{} takes one or two counts from 0 to 2^31 for each axis; received {}", key(), ends);
+      }
+    }
+  }
+
+  Shape output_shape(const Shape& input) const override {
+    expect_spatial_rank(input, rank_);
+    Shape shape = input;
+    for (int axis = 1; const Ints& ends : axes_) {
+      Index& size = shape[axis++];
+      if (size == None) continue;
+      size += (pads_ ? 1 : -1) * (ends[0] + ends[1]);
+      if (size <= 0) fail("cropping {} leaves nothing of axis {} of the input {}", ends, axis - 1, input);
+    }
+    return shape;
+  }
+
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    const Shape shape = output_shape(x.shape());
+    std::vector<ops::Margin> margins(1);
+    Shape start{0};
+    for (const Ints& ends : axes_) {
+      margins.push_back({ends[0], ends[1]});
+      start.push_back(ends[0]);
+    }
+    margins.emplace_back();
+    return pads_ ? ops::pad(x, margins) : ops::slice(x, start + Shape{0}, shape);
+  }
+
+ private:
+  const char* key() const { return pads_ ? "padding" : "cropping"; }
+
+  bool pads_;
+  int rank_;
+  std::vector<Ints> axes_;
+};
+
+/// Interpolates between cell centres, and holds the outermost values beyond them.
+Tensor stretch_linearly(const Tensor& x, int axis, Index factor) {
+  const Index last = x.shape()[axis] - 1;
+  const Index length = x.shape()[axis] * factor;
+  std::vector<std::int32_t> below;
+  std::vector<std::int32_t> above;
+  std::vector<double> fractions;
+  for (Index i = 0; i < length; ++i) {
+    const double centre = (static_cast<double>(i) + 0.5) / static_cast<double>(factor) - 0.5;
+    const double position = std::clamp(centre, 0.0, static_cast<double>(last));
+    below.push_back(static_cast<std::int32_t>(std::floor(position)));
+    above.push_back(static_cast<std::int32_t>(std::ceil(position)));
+    fractions.push_back(position - below.back());
+  }
+  const Tensor fraction =
+      ops::cast(Tensor(Shape::filled(x.rank(), 1).with(axis, length), fractions), x.dtype());
+  return ops::take(x, Tensor({length}, below), axis) * (1 - fraction) +
+         ops::take(x, Tensor({length}, above), axis) * fraction;
+}
+
+class UpSamplingLayer final : public BuiltinLayer {
+ public:
+  UpSamplingLayer(int rank, const Ints& size, const UpSamplingOptions& options)
+      : BuiltinLayer(fmt::format("UpSampling{}D", rank), {options.name}),
+        rank_(rank),
+        size_(size),
+        interpolation_(options.interpolation) {}
+
+  void fields(Fields& field) override {
+    if (rank_ == 1 && !field.reading()) return field("size", size_[0]);
+    field("size", size_);
+    channels_last(field);
+    if (rank_ == 2) field("interpolation", interpolation_);
+  }
+  void validate() override {
+    size_ = size_.per_axis("size", rank_);
+    bilinear_ = find_name("interpolation", interpolation_, {"nearest", "bilinear"}) == 1;
+    if (bilinear_ && rank_ != 2)
+      fail(R"(interpolation must be "nearest"; only UpSampling2D takes "bilinear")");
+    interpolation_ = lower_case(interpolation_);
+  }
+
+  Shape output_shape(const Shape& input) const override {
+    expect_spatial_rank(input, rank_);
+    Shape shape = input;
+    for (int axis = 1; axis <= rank_; ++axis) {
+      if (shape[axis] != None) shape[axis] = Shape{shape[axis], size_[axis - 1]}.size();
+    }
+    return shape;
+  }
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    expect_spatial_rank(x.shape(), rank_);
+    Tensor y = x;
+    for (int axis = rank_; axis >= 1; --axis) {
+      const Index factor = size_[axis - 1];
+      if (factor > 1) y = bilinear_ ? stretch_linearly(y, axis, factor) : ops::repeat(y, factor, axis);
+    }
+    return y;
+  }
+
+ private:
+  int rank_;
+  Ints size_;
+  std::string interpolation_;
+  bool bilinear_ = false;
+};
+
+}  // namespace
+
+Flatten::Flatten(const LayerOptions& options) : Layer(FlattenLayer(options)) {}
+Reshape::Reshape(const Shape& target_shape, const LayerOptions& options)
+    : Layer(ReshapeLayer(target_shape, options)) {}
+Permute::Permute(const Shape& dims, const LayerOptions& options) : Layer(PermuteLayer(dims, options)) {}
+
+template <int Rank>
+ZeroPadding<Rank>::ZeroPadding(const Margins& padding, const BorderOptions& options)
+    : Layer(BorderLayer(true, Rank, padding, options)) {}
+template struct ZeroPadding<1>;
+template struct ZeroPadding<2>;
+template struct ZeroPadding<3>;
+
+template <int Rank>
+Cropping<Rank>::Cropping(const Margins& cropping, const BorderOptions& options)
+    : Layer(BorderLayer(false, Rank, cropping, options)) {}
+template struct Cropping<1>;
+template struct Cropping<2>;
+template struct Cropping<3>;
+
+template <int Rank>
+UpSampling<Rank>::UpSampling(const Ints& size, const UpSamplingOptions& options)
+    : Layer(UpSamplingLayer(Rank, size, options)) {}
+template struct UpSampling<1>;
+template struct UpSampling<2>;
+template struct UpSampling<3>;
+
+Family reshaping_family() {
+  return {{"Flatten", blank<Flatten>},
+          {"Reshape", []() -> Layer { return Reshape(Shape{}); }},
+          {"Permute", []() -> Layer { return Permute(Shape{}); }},
+          {"ZeroPadding1D", blank<ZeroPadding1D>},
+          {"ZeroPadding2D", blank<ZeroPadding2D>},
+          {"ZeroPadding3D", blank<ZeroPadding3D>},
+          {"Cropping1D", blank<Cropping1D>},
+          {"Cropping2D", blank<Cropping2D>},
+          {"Cropping3D", blank<Cropping3D>},
+          {"UpSampling1D", blank<UpSampling1D>},
+          {"UpSampling2D", blank<UpSampling2D>},
+          {"UpSampling3D", blank<UpSampling3D>}};
+}
+
+}  // namespace spool::layers

@@ -1,0 +1,101 @@
+#include "spool/layers/symbolic.hpp"
+
+#include <algorithm>
+
+#include "spool/layers/families.hpp"
+#include "spool/layers/layer_state.hpp"
+
+namespace spool {
+namespace {
+
+class InputLayer final : public BuiltinLayer {
+ public:
+  InputLayer(const Shape& batch_shape, DType dtype, const std::string& name)
+      : BuiltinLayer("InputLayer", {name}), batch_shape_(batch_shape), dtype_(dtype) {
+    state().role = detail::Role::input;
+  }
+
+  void validate() override {
+    if (batch_shape_.empty() ||
+        std::ranges::any_of(batch_shape_, [](Index size) { return size == 0 || size < None; })) {
+      fail("each size must be positive or None; received {}", batch_shape_);
+    }
+    Shape known = batch_shape_;
+    for (int axis = 0; axis < known.rank(); ++axis) known[axis] = std::max<Index>(known[axis], 1);
+    known.size();  // refuses more elements than a tensor can hold
+    state().built = true;
+  }
+
+  void fields(Fields& field) override {
+    field.required("batch_shape", batch_shape_);
+    field("dtype", dtype_);
+    for (const char* key : {"sparse", "ragged", "optional"}) field.only(key, false);
+  }
+
+  Tensor call(const Tensor& x, bool /*training*/) const override { return x; }
+  Shape output_shape(const Shape& /*input*/) const override { fail("starts a model, and takes no input"); }
+
+  const Shape& batch_shape() const { return batch_shape_; }
+  DType data_dtype() const { return dtype_; }
+
+ private:
+  Shape batch_shape_;
+  DType dtype_;
+};
+
+}  // namespace
+
+const Shape& SymbolicTensor::shape() const { return call_->shapes.at(index_); }
+DType SymbolicTensor::dtype() const { return call_->dtype; }
+
+// Lets go of the calls upstream one at a time, since a long chain would otherwise overflow the stack.
+LayerCall::~LayerCall() {
+  std::vector<SymbolicTensor> pending = std::move(inputs);
+  while (!pending.empty()) {
+    const std::shared_ptr<const LayerCall> call = std::move(pending.back().call_);
+    pending.pop_back();
+    if (call.use_count() != 1) continue;
+    std::vector<SymbolicTensor>& upstream = const_cast<LayerCall&>(*call).inputs;
+    std::ranges::move(upstream, std::back_inserter(pending));
+    upstream.clear();
+  }
+}
+
+std::vector<SymbolicTensor> detail::add_call(const Layer& layer, std::vector<SymbolicTensor> inputs,
+                                             std::vector<Shape> output_shapes, DType dtype) {
+  const auto call = std::make_shared<LayerCall>(layer, std::move(inputs), std::move(output_shapes), dtype);
+  auto& calls = layer.base().state().calls;
+  while (!calls.empty() && calls.back().expired()) calls.pop_back();
+  calls.push_back(call);
+  std::vector<SymbolicTensor> outputs;
+  for (std::size_t i = 0; i < call->shapes.size(); ++i) outputs.emplace_back(call, i);
+  return outputs;
+}
+
+std::shared_ptr<const LayerCall> detail::first_call(const LayerBase& layer) {
+  for (const std::weak_ptr<const LayerCall>& call : layer.state().calls) {
+    if (!call.expired()) return call.lock();
+  }
+  return nullptr;
+}
+
+SymbolicTensor detail::input_tensor(const Layer& layer) {
+  if (std::shared_ptr<const LayerCall> call = first_call(layer.base())) return {std::move(call), 0};
+  const InputLayer& input = *layer.as<InputLayer>();
+  return add_call(layer, {}, {input.batch_shape()}, input.data_dtype()).front();
+}
+
+namespace layers {
+
+Input::Input(const Shape& shape, const InputOptions& options)
+    : SymbolicTensor(
+          detail::input_tensor(InputLayer(Shape{options.batch_size} + shape, options.dtype, options.name))) {}
+
+Input::operator Layer() const { return call().layer; }
+
+Family input_family() {
+  return {{"InputLayer", []() -> Layer { return InputLayer({None}, DType::float32, {}); }}};
+}
+
+}  // namespace layers
+}  // namespace spool

@@ -1,0 +1,258 @@
+// .keras and .weights.h5 files. The first is a ZIP archive of config.json, metadata.json and one of the
+// second.
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <ctime>
+#include <fstream>
+#include <unordered_set>
+
+#include "spool/autograd/ops/create.hpp"
+#include "spool/data/atomic_file.hpp"
+#include "spool/data/zip.hpp"
+#include "spool/layers/layer_state.hpp"
+#include "spool/layers/registry.hpp"
+#include "spool/models/hdf5.hpp"
+#include "spool/models/model_config.hpp"
+
+namespace spool {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* config_entry = "config.json";
+constexpr const char* weights_entry = "model.weights.h5";
+constexpr Index max_config_bytes = Index{1} << 25;
+
+/// The bits of a random::Seed, in a dtype that a tensor has.
+using SeedWords = std::array<std::int32_t, 4>;
+
+template <class Action>
+decltype(auto) in_file(const fs::path& path, const Action& action) {
+  return in_context([&] { return path.string(); }, action);
+}
+
+/// A layer, and the prefix of its arrays. One that occurs twice has them only where it is met first.
+struct Group {
+  std::string prefix;
+  const LayerBase* layer;
+};
+
+std::vector<Group> groups_of(const Model& model) {
+  std::vector<Group> groups;
+  std::unordered_set<const LayerBase*> seen;
+  for (std::vector<Group> stack{{"", &model.base()}}; !stack.empty();) {
+    const Group group = std::move(stack.back());
+    stack.pop_back();
+    if (!seen.insert(group.layer).second) continue;
+    groups.push_back(group);
+    const auto& parts = group.layer->state().parts;
+    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
+      stack.push_back({group.prefix + part->path + "/", &part->layer.base()});
+    }
+  }
+  return groups;
+}
+
+std::string weight_path(std::string_view prefix, std::size_t index) {
+  return fmt::format("{}vars/{}", prefix, index);
+}
+/// Keras saves no random state, and passes over this.
+std::string seed_path(std::string_view prefix, std::size_t index) {
+  return fmt::format("{}spool_seeds/{}", prefix, index);
+}
+
+std::vector<Variable> optimizer_variables(const Model& model) {
+  return model.compiled() ? model.optimizer().variables(model.trainable_weights()) : std::vector<Variable>();
+}
+
+std::string weights_file(const Model& model) {
+  hdf5::Arrays arrays;
+  for (const auto& [prefix, layer] : groups_of(model)) {
+    const LayerBase::State& state = layer->state();
+    for (std::size_t i = 0; i < state.weights.size(); ++i)
+      arrays[weight_path(prefix, i)] = state.weights[i].variable.value();
+    for (std::size_t i = 0; i < state.generators.size(); ++i) {
+      const auto words = std::bit_cast<SeedWords>(state.generators[i].state());
+      arrays[seed_path(prefix, i)] = Tensor({4}, std::vector(words.begin(), words.end()));
+    }
+  }
+  const std::vector<Variable> moments = optimizer_variables(model);
+  for (std::size_t i = 0; i < moments.size(); ++i) arrays[weight_path("optimizer/", i)] = moments[i].value();
+  return hdf5::write(arrays);
+}
+
+/// Removes a group's arrays from `arrays`, in their order.
+std::vector<Tensor> take_weights(hdf5::Arrays& arrays, std::string_view prefix) {
+  std::vector<Tensor> values;
+  while (auto found = arrays.extract(weight_path(prefix, values.size()))) {
+    if (!found.mapped().defined()) fail(R"("{}" must be float32, float64, int32 or int64)", found.key());
+    values.push_back(std::move(found.mapped()));
+  }
+  return values;
+}
+
+/// Gives the layers their weights and random states: all of them or, if any does not fit, none.
+void restore_layers(const Model& model, hdf5::Arrays& arrays) {
+  std::vector<std::pair<Variable, Tensor>> weights;
+  std::vector<std::pair<random::SeedGenerator, random::Seed>> seeds;
+  for (const auto& [prefix, layer] : groups_of(model)) {
+    const LayerBase::State& state = layer->state();
+    const std::vector<Tensor> values = take_weights(arrays, prefix);
+    if (values.size() != state.weights.size()) {
+      fail(R"({}: has {} weights; the file has {} in "{}vars")", layer->title(), state.weights.size(),
+           values.size(), prefix);
+    }
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const Variable& weight = state.weights[i].variable;
+      if (values[i].shape() != weight.shape()) {
+        fail(R"({}: the weight "{}" has the shape {}; the file's has {})", layer->title(), weight.name(),
+             weight.shape(), values[i].shape());
+      }
+      weights.emplace_back(weight, ops::cast(values[i], weight.dtype()));
+    }
+    for (std::size_t i = 0; i < state.generators.size() && arrays.contains(seed_path(prefix, i)); ++i) {
+      const Tensor& saved = arrays[seed_path(prefix, i)];
+      if (saved.shape() != Shape{4} || saved.dtype() != DType::int32)
+        fail("{}: its random state is damaged", layer->title());
+      SeedWords words{};
+      std::copy_n(saved.data<std::int32_t>(), words.size(), words.begin());
+      seeds.emplace_back(state.generators[i], std::bit_cast<random::Seed>(words));
+    }
+  }
+  for (const auto& entry : arrays) {
+    const fs::path group = fs::path(entry.first).parent_path().parent_path();
+    if (entry.first.ends_with("/vars/0") && group.parent_path().filename() == "layers") {
+      fail(R"(has weights in "{}", for which the model has no layer)", group.string());
+    }
+  }
+  for (auto& [weight, value] : weights) weight.assign(std::exchange(value, {}));
+  for (const auto& [generator, seed] : seeds) generator.set_state(seed);
+}
+
+/// Returns whether the values fit. An optimizer that has taken no step is saved as its scalars alone.
+bool restore_optimizer(const Model& model, const std::vector<Tensor>& values) {
+  const std::vector<Variable> scalars = model.optimizer().variables({});
+  const bool is_fresh = values.size() == scalars.size() && values[0].size() == 1 && values[0].item() == 0;
+  const std::vector<Variable> variables =
+      is_fresh && model.optimizer().iterations() == 0 ? scalars : optimizer_variables(model);
+  if (!std::ranges::equal(values, variables, {}, &Tensor::shape, &Variable::shape)) return false;
+  for (std::size_t i = 0; i < values.size(); ++i)
+    variables[i].assign(ops::cast(values[i], variables[i].dtype()));
+  return true;
+}
+
+void restore_training(const Model& model, const Config& compile_config, hdf5::Arrays& arrays) try {
+  model.compile_from_config(compile_config);
+  const std::vector<Tensor> values = take_weights(arrays, "optimizer/");
+  if (!values.empty() && !restore_optimizer(model, values)) {
+    fail("the optimizer's state does not fit the trainable weights, as when layers are frozen after compile");
+  }
+} catch (const Error& error) {
+  fail("{}. To open the model without its compile settings, pass {{.compile = false}}", error.what());
+}
+
+bool is_hdf5(const fs::path& path) {
+  std::string start(hdf5::signature.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == hdf5::signature;
+}
+
+std::string read_weights_entry(const ZipReader& archive, const fs::path& path) {
+  // Keras does not compress weights, and they hardly shrink if someone else does.
+  return archive.read(weights_entry, std::min(max_file_bytes, (Index{1} << 26) + 16 * size_of_file(path)));
+}
+
+void check_target(const Model& model, const fs::path& path, std::string_view ending,
+                  const SaveOptions& options) {
+  if (!path.string().ends_with(ending))
+    fail(R"({}: the name must end in "{}", or Keras will not open it)", path.string(), ending);
+  if (!model.built())
+    fail("{}: {} has no weights until it has an Input or has seen data", path.string(), model.base().title());
+  std::error_code unknown;
+  if (!options.overwrite && fs::exists(path, unknown))
+    fail("{}: exists, and overwrite is false", path.string());
+}
+
+std::string metadata() {
+  const std::time_t now = std::time(nullptr);
+  std::tm utc{};
+  std::array<char, 32> date{};
+  std::strftime(date.data(), date.size(), "%Y-%m-%d@%H:%M:%S", gmtime_r(&now, &utc));
+  return to_json(
+      Config::dict({{"keras_version", "3.8.0"}, {"date_saved", date.data()}, {"saved_by", "spool"}}));
+}
+
+}  // namespace
+
+void Model::save(const fs::path& path, const SaveOptions& options) const {
+  check_target(*this, path, ".keras", options);
+  const std::string config = in_file(path, [&] {
+    Config object = serialize_layer(*this);
+    if (compiled()) object.set("compile_config", get_compile_config());
+    std::string text = to_json(object);
+    parse_json(text);  // a model past the limits must fail now, and not when it is loaded
+    return text;
+  });
+  const std::string weights = in_file(path, [&] { return weights_file(*this); });
+  write_zip(path, {{"metadata.json", metadata()}, {config_entry, config}, {weights_entry, weights}});
+}
+
+void Model::save_weights(const fs::path& path, const SaveOptions& options) const {
+  check_target(*this, path, ".weights.h5", options);
+  write_file(path, in_file(path, [&] { return weights_file(*this); }));
+}
+
+void Model::load_weights(const fs::path& path) const {
+  if (!built())
+    fail("{}: {} has no weights until it has an Input or has seen data", path.string(), base().title());
+  std::string bytes =
+      path.extension() == ".keras" ? read_weights_entry(ZipReader(path), path) : read_file(path);
+  in_file(path, [&] {
+    hdf5::Arrays arrays = hdf5::read(std::move(bytes));
+    const auto is_current = [](const auto& entry) {
+      return fs::path(entry.first).parent_path().filename() == "vars";
+    };
+    if (!arrays.empty() && std::ranges::none_of(arrays, is_current)) {
+      fail(
+          R"(is in the older .h5 format. Load it in Keras 3, then call model.save_weights("model.weights.h5"))");
+    }
+    const std::vector<Tensor> moments = take_weights(arrays, "optimizer/");
+    restore_layers(*this, arrays);
+    if (compiled() && !moments.empty()) restore_optimizer(*this, moments);
+  });
+}
+
+Model load_model(const fs::path& path, const LoadOptions& options) {
+  std::error_code unknown;
+  if (fs::is_directory(path, unknown)) {
+    fail(R"({}: is a folder. Open it in Keras, then call model.save("model.keras"))", path.string());
+  }
+  if (size_of_file(path) > 0 && is_hdf5(path)) {
+    fail(
+        "{}: {}", path.string(),
+        path.string().ends_with(".weights.h5")
+            ? "holds only weights; build the model, then call load_weights"
+            : R"(is in the older .h5 format. Convert it in Python: keras.models.load_model("model.h5").save("model.keras"))");
+  }
+  const ZipReader archive(path);
+  const std::string text = archive.read(config_entry, max_config_bytes);
+  std::string bytes = read_weights_entry(archive, path);
+  return in_file(path, [&] {
+    const Config config = parse_json(text);
+    const Model model = [&] {
+      const detail::BlankWeights blank(std::ssize(bytes) / size_of(DType::float32));
+      return deserialize_model(config);
+    }();
+    hdf5::Arrays arrays = hdf5::read(std::move(bytes));
+    restore_layers(model, arrays);
+    const Config& compile_config = config["compile_config"];
+    if (options.compile && !compile_config.is_null() && compile_config != Config::dict()) {
+      restore_training(model, compile_config, arrays);
+    }
+    return model;
+  });
+}
+
+}  // namespace spool

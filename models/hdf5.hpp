@@ -1,0 +1,26 @@
+#pragma once
+
+// HDF5 files in memory, as arrays by path. Calls into the library are made one at a time, and print nothing.
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "spool/tensor/tensor.hpp"
+
+namespace spool::hdf5 {
+
+inline constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
+
+/// By paths such as "layers/dense/vars/0".
+using Arrays = std::map<std::string, Tensor>;
+
+/// Every dataset: floats as they are, integers as int32, and any other kind as an undefined tensor. Whatever
+/// would make HDF5 open another file is refused: links, external and virtual storage, and filter plugins. So
+/// is a file that claims more data than its size.
+Arrays read(std::string bytes);
+
+/// Checksums cover the structure and the data.
+std::string write(const Arrays& arrays);
+
+}  // namespace spool::hdf5

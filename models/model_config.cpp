@@ -1,0 +1,318 @@
+// A Functional model lists each layer once, with an "inbound node" for each use. A tensor is named by its
+// layer, the number of the use and the number of the output: ["dense", 0, 0].
+
+#include "spool/models/model_config.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include "spool/layers/layer_state.hpp"
+#include "spool/layers/operation.hpp"
+#include "spool/layers/registry.hpp"
+#include "spool/models/network.hpp"
+
+namespace spool {
+namespace {
+
+using detail::Role;
+using detail::role_of;
+
+bool is_reference(const Config& config) {
+  return config.is_list() && !config.items().empty() && config.items()[0].is_text();
+}
+bool is_tensor(const Config& config) { return config["class_name"] == "__keras_tensor__"; }
+
+/// Among a model's outputs, and nowhere else, Keras counts the uses of a nested Functional model from 1.
+Index first_use(const Layer& layer) {
+  return layer.class_name() == "Functional" && role_of(layer) == Role::model ? 1 : 0;
+}
+
+/// `layout` with `replace(reference)` in place of each tensor that it names.
+template <class Replace>
+Config map_references(const Config& layout, const Replace& replace) {
+  if (is_reference(layout)) return replace(layout);
+  std::vector<Config> items;
+  for (const Config& item : layout.items()) items.push_back(map_references(item, replace));
+  if (layout.is_list()) return Config::list(std::move(items));
+  std::vector<std::pair<std::string, Config>> entries;
+  for (std::size_t i = 0; i < items.size(); ++i) entries.emplace_back(layout.keys()[i], std::move(items[i]));
+  return Config::dict(std::move(entries));
+}
+
+/// The number lets a reader tell that two entries, in a chain or in different nested models, are one layer.
+Config entry_of(const Layer& layer) {
+  Config entry = serialize_layer(layer);
+  if (layer.base().state().calls.size() > 1)
+    entry.set("shared_object_id", reinterpret_cast<std::uintptr_t>(&layer.base()));
+  return entry;
+}
+
+class GraphWriter {
+ public:
+  explicit GraphWriter(const Graph& graph) : graph_(graph) {
+    for (const Graph::Node& node : graph.nodes) {
+      std::vector<const Graph::Node*>& uses = uses_[&node.layer.base()];
+      use_numbers_.push_back(std::ssize(uses));
+      uses.push_back(&node);
+    }
+  }
+
+  Config layers() const {
+    Config entries = Config::list();
+    for (const Layer& layer : graph_.layers) {
+      Config nodes = Config::list();
+      for (const Graph::Node* node : uses_.at(&layer.base())) {
+        if (!node->inputs.empty())
+          nodes.push_back(Config::dict({{"args", arguments(*node)}, {"kwargs", Config::dict()}}));
+      }
+      Config entry = entry_of(layer);
+      entry.set("name", layer.name());
+      entry.set("inbound_nodes", std::move(nodes));
+      entries.push_back(std::move(entry));
+    }
+    return entries;
+  }
+
+  /// The model's inputs or outputs.
+  Config ends(const std::vector<std::size_t>& ids, Config layout) const {
+    const Config blank = Config::list({""});
+    if (layout.is_null()) layout = ids.size() == 1 ? blank : Config::list(std::vector(ids.size(), blank));
+    auto next = ids.begin();
+    return map_references(layout, [&](const Config&) { return reference(*next++, true); });
+  }
+
+ private:
+  Config reference(std::size_t id, bool is_end) const {
+    const std::size_t index = graph_.values[id].node;
+    const Graph::Node& node = graph_.nodes[index];
+    return Config::list({node.layer.name(), use_numbers_[index] + (is_end ? first_use(node.layer) : 0),
+                         id - node.outputs[0]});
+  }
+
+  Config arguments(const Graph::Node& node) const {
+    std::vector<Config> tensors;
+    for (const std::size_t id : node.inputs) {
+      const Config tensor = Config::dict({{"shape", to_config(graph_.values[id].shape)},
+                                          {"dtype", to_config(graph_.values[id].dtype)},
+                                          {"keras_history", reference(id, false)}});
+      tensors.push_back(Config::dict({{"class_name", "__keras_tensor__"}, {"config", tensor}}));
+    }
+    if (role_of(node.layer) == Role::operation) {
+      std::vector<Config> operands = detail::operation_arguments(node.layer);
+      for (auto next = tensors.begin(); Config & operand : operands) {
+        if (operand.is_null()) operand = *next++;
+      }
+      return Config::list(std::move(operands));
+    }
+    if (const Network* nested = node.layer.as<Network>();
+        nested != nullptr && nested->input_layout.is_dict()) {
+      auto next = tensors.begin();
+      return Config::list({map_references(nested->input_layout, [&](const Config&) { return *next++; })});
+    }
+    const bool takes_list = tensors.size() > 1 || role_of(node.layer) == Role::merge;
+    return Config::list({takes_list ? Config::list(std::move(tensors)) : tensors[0]});
+  }
+
+  const Graph& graph_;
+  std::unordered_map<const LayerBase*, std::vector<const Graph::Node*>> uses_;
+  std::vector<Index> use_numbers_;
+};
+
+/// The tensors among a node's arguments, however they are nested.
+void find_tensors(const Config& arguments, std::vector<const Config*>& references) {
+  if (is_tensor(arguments)) return references.push_back(&arguments["config"].at("keras_history"));
+  if (arguments["class_name"] == "__tuple__") return find_tensors(arguments["config"], references);
+  if (!arguments.is_list() && (!arguments.is_dict() || arguments.contains("class_name"))) {
+    fail("spool passes a layer only tensors; received the argument {}", arguments);
+  }
+  for (const Config& item : arguments.items()) find_tensors(item, references);
+}
+
+/// The references to the tensors that a use of `layer` reads.
+std::vector<const Config*> inputs_of(const Layer& layer, const Config& node) {
+  if (!node.is_dict())
+    fail("is connected in the format of Keras 2; open the file in Keras 3 and save it again");
+  std::vector<const Config*> references;
+  for (const Config& argument : node.at("args").items()) {
+    if (role_of(layer) != Role::operation || is_tensor(argument)) find_tensors(argument, references);
+  }
+  // A model's own training flag overrides that of a node, so false, which Keras writes unasked, does nothing.
+  Fields::read(node.at("kwargs"), [&](Fields& field) {
+    field.only("training", false, "Leave the argument out, and call the model with training=true");
+    field.only("mask", Config::list(std::vector<Config>(references.size())), "Masks are not supported");
+  });
+  return references;
+}
+
+Layer read_operation(const Config& entry) {
+  return in_context([&] { return fmt::format("{} {}", entry["class_name"].text(), entry["name"]); },
+                    [&] {
+                      const std::vector<Config>& nodes = entry.at("inbound_nodes").items();
+                      if (nodes.size() != 1)
+                        fail("a keras.ops node must be used once; this one is used {} times", nodes.size());
+                      std::vector<Config> constants = nodes[0].at("args").items();
+                      for (Config& constant : constants) {
+                        if (is_tensor(constant)) constant = {};
+                      }
+                      Layer operation = detail::make_operation(entry["class_name"].text(), constants,
+                                                               entry.at("name").text());
+                      Fields::read(entry.at("config"), [](Fields& field) { field.ignore("name"); });
+                      return operation;
+                    });
+}
+
+class Reader {
+ public:
+  Layer read(const Config& entry) {
+    const std::string& class_name = entry.at("class_name").text();
+    if (!entry.contains("module")) fail("is in the format of Keras 2; open it in Keras 3 and save it again");
+    const std::string module = entry["module"].is_null() ? "" : entry["module"].text();
+    if (module.starts_with("keras.src.ops.") || module.starts_with("keras.ops")) return read_operation(entry);
+
+    const Config& id = entry["shared_object_id"];
+    if (const auto found = id.is_null() ? shared_.end() : shared_.find(id.integer());
+        found != shared_.end()) {
+      return found->second;
+    }
+    const bool is_model =
+        module.starts_with("keras") && (class_name == "Sequential" || class_name == "Functional");
+    Layer layer =
+        is_model ? read_model(entry.at("config"), class_name == "Sequential") : deserialize_layer(entry);
+    if (!id.is_null()) shared_.emplace(id.integer(), layer);
+    return layer;
+  }
+
+ private:
+  /// One layer's uses, which must be connected in their order.
+  struct Uses {
+    Layer layer;
+    const std::vector<Config>* nodes;
+    std::vector<std::vector<SymbolicTensor>> outputs{};
+  };
+  using UsesByName = std::map<std::string, Uses>;
+
+  Layer read_model(const Config& config, bool sequential) {
+    Layer model = Network(sequential, {config["name"].is_null() ? "" : config["name"].text()});
+    Network& network = *model.as<Network>();
+    // Each layer has its own flag, so this one is not passed down.
+    if (config.contains("trainable")) network.state().trainable = config["trainable"].boolean();
+    if (sequential) {
+      std::vector<Layer> chain;
+      for (const Config& entry : config.at("layers").items()) chain.push_back(count(read(entry)));
+      network.append(chain);
+      return model;
+    }
+
+    UsesByName layers;
+    for (const Config& entry : config.at("layers").items()) {
+      const std::string& name = entry.at("name").text();
+      const auto [at, is_new] = layers.emplace(name, Uses{read(entry), &entry.at("inbound_nodes").items()});
+      if (!is_new) fail(R"(each layer needs its own name; "{}" is used twice)", name);
+      if (role_of(at->second.layer) == Role::input)
+        at->second.outputs = {{detail::input_tensor(at->second.layer)}};
+    }
+    connect(layers);
+    const auto ends = [&](const char* key, Config& layout) {
+      std::vector<SymbolicTensor> tensors;
+      layout = map_references(config.at(key), [&](const Config& reference) {
+        tensors.push_back(tensor_at(layers, reference, true));
+        return reference;
+      });
+      return tensors;
+    };
+    network.connect(ends("input_layers", network.input_layout), ends("output_layers", network.output_layout));
+    return model;
+  }
+
+  /// Connects each use once its inputs are there. A shared layer's later use may read layers listed after it.
+  void connect(UsesByName& layers) {
+    std::multimap<std::pair<const Uses*, Index>, Uses*> waiting;  // by the use that they wait for
+    std::vector<Uses*> ready;
+    for (auto& entry : layers) ready.push_back(&entry.second);
+    while (!ready.empty()) {
+      Uses& uses = *ready.back();
+      ready.pop_back();
+      if (uses.outputs.size() >= uses.nodes->size()) continue;
+      const std::vector<const Config*> references = detail::in_layer(
+          uses.layer.base(), [&] { return inputs_of(uses.layer, (*uses.nodes)[uses.outputs.size()]); });
+      const auto missing =
+          std::ranges::find_if(references.rbegin(), references.rend(), [&](const Config* reference) {
+            const auto [source, use, output] = parse(layers, *reference);
+            return use >= std::ssize(source->outputs);
+          });
+      if (missing != references.rend()) {
+        const auto [source, use, output] = parse(layers, **missing);
+        waiting.emplace(std::pair{source, use}, &uses);
+        continue;
+      }
+      std::vector<SymbolicTensor> inputs;
+      for (const Config* reference : references) inputs.push_back(tensor_at(layers, *reference, false));
+      const auto [first, last] = waiting.equal_range({&uses, std::ssize(uses.outputs)});
+      uses.outputs.push_back(count(uses.layer).call(inputs));
+      ready.push_back(&uses);
+      for (auto woken = first; woken != last; ++woken) ready.push_back(woken->second);
+    }
+  }
+
+  static std::tuple<const Uses*, Index, Index> parse(const UsesByName& layers, const Config& reference) {
+    const auto found = is_reference(reference) && reference.items().size() == 3
+                           ? layers.find(reference.items()[0].text())
+                           : layers.end();
+    if (found == layers.end()) fail("the tensor {} is of no layer in the model", reference);
+    return {&found->second, reference.items()[1].integer(), reference.items()[2].integer()};
+  }
+
+  static SymbolicTensor tensor_at(const UsesByName& layers, const Config& reference, bool is_end) {
+    auto [source, use, output] = parse(layers, reference);
+    if (is_end && use > 0) use -= first_use(source->layer);
+    if (use < 0 || use >= std::ssize(source->outputs) || output < 0 ||
+        output >= std::ssize(source->outputs.begin()[use])) {
+      fail("the tensor {} does not exist, or depends on itself", reference);
+    }
+    return source->outputs.begin()[use].begin()[output];
+  }
+
+  /// Counts a use before it is made, since working out a nested model's shapes takes time.
+  const Layer& count(const Layer& layer) {
+    const Network* nested = layer.as<Network>();
+    calls_ += nested != nullptr ? nested->layer_calls() + 1 : 1;
+    if (calls_ > 4 * max_layer_calls) fail("a model may use layers at most {} times", max_layer_calls);
+    return layer;
+  }
+
+  std::map<Index, Layer> shared_;
+  Index calls_ = 0;
+};
+
+}  // namespace
+
+Config graph_config(const Network& network) {
+  if (network.is_sequential()) {
+    Config entries = Config::list();
+    for (const Layer& layer : network.chain()) entries.push_back(entry_of(layer));
+    return Config::dict({{"layers", std::move(entries)}});
+  }
+  const Graph& graph = network.graph();
+  const GraphWriter writer(graph);
+  std::vector<std::size_t> inputs;
+  while (inputs.size() < graph.input_count) inputs.push_back(inputs.size());
+  return Config::dict({{"layers", writer.layers()},
+                       {"input_layers", writer.ends(inputs, network.input_layout)},
+                       {"output_layers", writer.ends(graph.outputs, network.output_layout)}});
+}
+
+Model deserialize_model(const Config& object) {
+  const Config& class_name = object["class_name"];
+  if (class_name != "Sequential" && class_name != "Functional") {
+    fail(
+        "holds a model of the class {}, which is Python code. Only Sequential and Functional models describe "
+        "their "
+        "layers: rebuild it as one of those in Keras",
+        class_name);
+  }
+  return Model(Reader().read(object));
+}
+
+}  // namespace spool

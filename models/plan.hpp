@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "spool/models/graph.hpp"
+
+namespace spool {
+
+struct PlanOptions {
+  bool fuse = true;
+  bool logits = false;  ///< stop each output short of a final softmax or sigmoid
+};
+
+/// How to run a graph: nested models are written out, neighbouring layers are joined into one ops::block,
+/// and each value has a slot only while it lives. It borrows the graph's layers.
+struct Plan {
+  struct Step {
+    /// The layer to call or, for a block, the one that starts it.
+    const LayerBase* layer = nullptr;
+    bool is_block = false;
+    std::vector<const LayerBase*> stages{};  ///< the layers that fill the block
+    ActivationFunction activation{};
+    BlockPart::Stage last_stage{};
+
+    // Slots. A block's second input is its residual.
+    std::vector<std::size_t> inputs{};
+    std::vector<std::size_t> outputs{};
+    std::vector<std::size_t> freed{};
+  };
+
+  std::vector<Step> steps;
+  std::size_t slot_count = 0;  ///< the inputs start in the first slots
+  std::vector<std::size_t> outputs;
+  /// What was left off each output for the sake of `logits`, or "linear".
+  std::vector<ActivationFunction> left_off;
+
+  std::vector<Tensor> run(std::vector<Tensor> inputs, bool training) const;
+};
+
+Plan make_plan(const Graph& graph, const PlanOptions& options = {});
+
+}  // namespace spool
