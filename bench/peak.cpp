@@ -13,7 +13,7 @@
 #define HWY_TARGET_INCLUDE "bench/peak.cpp"
 #include <hwy/foreach_target.h>
 
-#include "spool/kernels/cpu/simd/finish-inl.hpp"
+#include "spool/kernels/cpu/simd/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
@@ -23,11 +23,11 @@ double multiply_add(float factor) {
   constexpr int chains = 12;
   constexpr int steps = 1 << 22;
   Vec<float> sums[chains];
-  unroll<chains>([&](int i) SPOOL_INLINE { sums[i] = splat(static_cast<float>(i)); });
+  SPOOL_UNROLL(i, chains) sums[i] = splat(static_cast<float>(i));
   for (int step = 0; step < steps; ++step) {
-    unroll<chains>([&](int i) SPOOL_INLINE { sums[i] = hn::MulAdd(sums[i], splat(factor), splat(factor)); });
+    SPOOL_UNROLL(i, chains) sums[i] = hn::MulAdd(sums[i], splat(factor), splat(factor));
   }
-  unroll<chains>([&](int i) SPOOL_INLINE { benchmark::DoNotOptimize(hn::GetLane(sums[i])); });
+  SPOOL_UNROLL(i, chains) benchmark::DoNotOptimize(hn::GetLane(sums[i]));
   return 2.0 * chains * steps * lanes<float>;
 }
 

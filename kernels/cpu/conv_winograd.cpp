@@ -379,23 +379,24 @@ KernelPass<T> Winograd<T>::kernel_gradient(const Conv& conv) {
 
 template <class T>
 bool Winograd<T>::would_leak(const T* sample, Index size) {
-  // A value this many times its neighbours' size puts an error of about 1e-5 into their results.
-  constexpr T safe_ratio = 256;
+  // A value puts an error of about 1e-7 of itself into its tile. That shows if it dwarfs nearly all of the
+  // sample, or is vast beside a fair part of it; a faint background alone is normal.
+  constexpr T dwarfing = 100;
+  constexpr T vast = 10000;
   const Index groups = ceil_div(size, simd::Magnitudes<T>::group);
   const Buffer<T> magnitudes(groups);
   simd::run(simd::Magnitudes<T>{sample, size, magnitudes.data()});
   const std::span<const T> all(magnitudes.data(), static_cast<std::size_t>(groups));
   const T greatest = std::transform_reduce(
       all.begin(), all.end(), T{0}, [](T a, T b) { return std::max(a, b); }, std::identity());
-  if (greatest > std::numeric_limits<T>::max() / (safe_ratio * safe_ratio)) return true;
+  if (greatest > std::numeric_limits<T>::max() / vast) return true;
 
-  int nonzero = 0;
-  int dwarfed = 0;
-  for (const T each : all) {
-    nonzero += each > 0;
-    dwarfed += (each > 0) & (each < greatest / safe_ratio);
-  }
-  return dwarfed > nonzero / 8;  // a few faint regions are normal
+  const auto count_below = [&](T bound) {
+    return std::transform_reduce(all.begin(), all.end(), 0U, std::plus(), [&](T each) { return each > 0 && each <= bound ? 1U : 0U; });
+  };
+  const Index nonzero = count_below(greatest);
+  const Index dwarfed = count_below(greatest / dwarfing);
+  return dwarfed > nonzero / 8 && (dwarfed > nonzero * 7 / 8 || count_below(greatest / vast) > nonzero / 8);
 }
 
 template struct Winograd<float>;

@@ -143,7 +143,7 @@ TEST_CASE("an outlier reaches only its own windows, and no other sample") {
   constexpr Index pixel = 5 * 16 + 6;
   const Tensor kernel = Tensor::full({3, 3, 16, 16}, 1);
   const Tensor calm = ops::conv(Tensor::full({2, 16, 16, 16}, 1), kernel, {.padding = "same"});
-  for (const double outlier : {30.0, 250.0, 1e3, 1e6, 1e37, double{INFINITY}, double{NAN}}) {
+  for (const double outlier : {30.0, 95.0, 250.0, 1e3, 1e6, 1e37, double{INFINITY}, double{NAN}}) {
     std::vector<double> values(Shape{2, 16, 16, 16}.size(), 1);
     std::fill_n(values.begin() + pixel * 16, 16, outlier);
     const Tensor x = tensor({2, 16, 16, 16}, values);

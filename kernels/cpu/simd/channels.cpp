@@ -44,11 +44,11 @@ void execute(const ColumnSums<T> job) {
     const Vec<T> origin = job.squares ? load(job.origin + column, count) : splat(T{0});
     Vec<T> sum = splat(T{0});
     Vec<T> square = sum;
-    unroll<height<decltype(offsets)>>([&](int i) SPOOL_INLINE {
+    SPOOL_UNROLL(i, height<decltype(offsets)>) {
       const Vec<T> value = load(job.x + offsets[i] + column, count) - origin;
       sum += value;
       square = hn::MulAdd(value, value, square);
-    });
+    }
     add_to(job.sums + column, sum, count);
     if (job.squares) add_to(job.squares + column, square, count);
   });
@@ -60,7 +60,7 @@ void execute(const Normalize<T> job) {
     constexpr int rows = height<decltype(offsets)>;
     const Vec<T> mean = load(job.mean + column, count);
     Vec<T> values[rows];
-    unroll<rows>([&](int i) SPOOL_INLINE { values[i] = load(job.x + offsets[i] + column, count) - mean; });
+    SPOOL_UNROLL(i, rows) values[i] = load(job.x + offsets[i] + column, count) - mean;
     finish_and_store(job.finish, values, job.y, offsets, column, count);
   });
 }
@@ -72,7 +72,7 @@ HWY_INLINE void for_each_gradient(const Upstream<T>& from, const Index (&offsets
   const Vec<T> mean = load(from.mean + column, count);
   const Vec<T> scale = load(from.finish.scale + column, count);
   const Vec<T> bias = load(from.finish.bias + column, count);
-  unroll<Rows>([&](int i) SPOOL_INLINE {
+  SPOOL_UNROLL(i, Rows) {
     const Index offset = offsets[i] + column;
     const Vec<T> centred = load(from.x + offset, count) - mean;
     Vec<T> gradient = load(from.dy + offset, count);
@@ -81,7 +81,7 @@ HWY_INLINE void for_each_gradient(const Upstream<T>& from, const Index (&offsets
       gradient = hn::IfThenElseZero(hn::And(y > splat(T{0}), y < splat(from.finish.limit)), gradient);
     }
     step(offset, gradient, centred);
-  });
+  }
 }
 
 template <class T>

@@ -5,24 +5,11 @@
 #define SPOOL_SIMD_FINISH_INL
 #endif
 
-#include <utility>
-
 #include "spool/kernels/cpu/simd/finish.hpp"
 #include "spool/kernels/cpu/simd/vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
-
-template <class Step, int... I>
-HWY_INLINE void unroll(const Step& step, std::integer_sequence<int, I...> /*indices*/) {
-  (step(I), ...);
-}
-
-/// Calls `step(i)` for i from 0 to N - 1 without a loop, so that arrays of vectors stay in registers.
-template <int N, class Step>
-HWY_INLINE void unroll(const Step& step) {
-  unroll(step, std::make_integer_sequence<int, N>());
-}
 
 /// Finishes `values`, which hold `count` channels from `channel` on, and stores value i at
 /// `result + offsets[i] + channel`. Where an offset repeats, the first value is the one that stays.
@@ -31,26 +18,24 @@ HWY_INLINE void finish_and_store(const Finish<T>& finish, Vec<T> (&values)[N], T
                                  const Index* offsets, Index channel, Count count) {
   if (finish.scale) {
     const Vec<T> scale = load(finish.scale + channel, count);
-    unroll<N>([&](int i) SPOOL_INLINE { values[i] *= scale; });
+    SPOOL_UNROLL(i, N) values[i] *= scale;
   }
   if (finish.bias) {
     const Vec<T> bias = load(finish.bias + channel, count);
-    unroll<N>([&](int i) SPOOL_INLINE { values[i] += bias; });
+    SPOOL_UNROLL(i, N) values[i] += bias;
   }
   if (finish.residual) {
-    unroll<N>([&](int i) SPOOL_INLINE { values[i] += load(finish.residual + channel + offsets[i], count); });
+    SPOOL_UNROLL(i, N) values[i] += load(finish.residual + channel + offsets[i], count);
   }
   // Comparisons keep a NaN on every instruction set; Min and Max do not.
   if (finish.relu) {
-    unroll<N>([&](int i)
-                  SPOOL_INLINE { values[i] = hn::IfThenZeroElse(values[i] < splat(T{0}), values[i]); });
+    SPOOL_UNROLL(i, N) values[i] = hn::IfThenZeroElse(values[i] < splat(T{0}), values[i]);
     if (finish.limit < std::numeric_limits<T>::infinity()) {
       const Vec<T> limit = splat(finish.limit);
-      unroll<N>([&](int i) SPOOL_INLINE { values[i] = hn::IfThenElse(values[i] > limit, limit, values[i]); });
+      SPOOL_UNROLL(i, N) values[i] = hn::IfThenElse(values[i] > limit, limit, values[i]);
     }
   }
-  unroll<N>([&](int i)
-                SPOOL_INLINE { store(values[N - 1 - i], result + channel + offsets[N - 1 - i], count); });
+  SPOOL_UNROLL(i, N) store(values[N - 1 - i], result + channel + offsets[N - 1 - i], count);
 }
 
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE

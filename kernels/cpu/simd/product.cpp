@@ -28,7 +28,7 @@ template <int Rows, class T, class Count>
 HWY_INLINE void store_sums(const Product<T>& job, Vec<T> (&sums)[Rows], T* c, const Index* outputs,
                            Index column, Count count) {
   if (job.accumulate)
-    unroll<Rows>([&](int m) SPOOL_INLINE { sums[m] += load(c + column + outputs[m], count); });
+    SPOOL_UNROLL(m, Rows) sums[m] += load(c + column + outputs[m], count);
   finish_and_store(job.finish, sums, c, outputs, column, count);
 }
 
@@ -39,34 +39,33 @@ HWY_NOINLINE void tiles(const Product<T>& job, const Strip<T>& strip, const Inde
   for (; count > 0; --count, rows += Rows, outputs += Rows) {
     const T* a[Rows];
     Vec<T> sums[Vectors][Rows];
-    unroll<Rows>([&](int m) SPOOL_INLINE {
+    SPOOL_UNROLL(m, Rows) {
       a[m] = strip.a + rows[m];
       asm("" : "+r"(a[m]));  // or the compiler adds the base again at every step
-      unroll<Vectors>([&](int v) SPOOL_INLINE { sums[v][m] = splat(T{0}); });
-    });
+      SPOOL_UNROLL(v, Vectors) sums[v][m] = splat(T{0});
+    }
 
     const T* b = strip.b;
     for (const Index *k = job.depth, *end = k + job.depth_count; k != end; ++k, b += job.b.row_step) {
       Vec<T> weights[Vectors];
-      unroll<Vectors>([&](int v) SPOOL_INLINE {
+      SPOOL_UNROLL(v, Vectors)
         weights[v] = load(b + v / full_width * job.b.panel_step + v % full_width * lanes<T>);
-      });
-      unroll<Rows>([&](int m) SPOOL_INLINE {
-        unroll<Vectors>([&](int v) SPOOL_INLINE {
+      SPOOL_UNROLL(m, Rows) {
+        SPOOL_UNROLL(v, Vectors) {
           const Vec<T> value = Depthwise ? load(a[m] + *k + v * lanes<T>) : splat(a[m][*k]);
           sums[v][m] = hn::MulAdd(value, weights[v], sums[v][m]);
-        });
-      });
+        }
+      }
     }
 
-    unroll<Vectors>([&](int v) SPOOL_INLINE {
+    SPOOL_UNROLL(v, Vectors) {
       const Index column = strip.column + v * lanes<T>;
       if (v + 1 < Vectors || strip.last_count == lanes<T>) {
         store_sums(job, sums[v], strip.c, outputs, column, Whole<T>());
       } else {
         store_sums(job, sums[v], strip.c, outputs, column, strip.last_count);
       }
-    });
+    }
   }
 }
 

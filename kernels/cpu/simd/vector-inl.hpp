@@ -16,6 +16,9 @@
 /// Marks a lambda that handles vectors, so that it is compiled for the target and inlined.
 #define SPOOL_INLINE HWY_ATTR __attribute__((always_inline))
 
+/// A loop of `i` from 0 up to a constant, fully unrolled so that arrays of vectors stay in registers.
+#define SPOOL_UNROLL(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); ++i)
+
 HWY_BEFORE_NAMESPACE();
 namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
 
@@ -39,13 +42,18 @@ HWY_INLINE Vec<T> splat(T value) {
   return hn::Set(Tag<T>(), value);
 }
 
-// A partial vector moves by halves, because masked moves may fault and masked stores are slow on AVX2.
+// A partial vector moves under a mask where the processor does that quickly, and else by halves.
 // The ops on halves are found by their arguments, since the scalar target does not declare them.
+
+inline constexpr bool has_masked_load = HWY_ARCH_X86 && HWY_MAX_BYTES >= 32;
+inline constexpr bool has_masked_store = HWY_ARCH_X86 && HWY_MAX_BYTES >= 64;
 
 template <class D>
 HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, Index count) {
   if constexpr (hn::MaxLanes(D()) == 1) {
     return hn::Zero(d);
+  } else if constexpr (has_masked_load && sizeof(*from) >= 4) {
+    return hn::MaskedLoad(hn::FirstN(d, static_cast<std::size_t>(count)), d, from);
   } else {
     const hn::Half<D> half;
     constexpr auto size = static_cast<Index>(hn::MaxLanes(hn::Half<D>()));
@@ -55,8 +63,10 @@ HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, Index count) {
 }
 
 template <class D>
-HWY_INLINE void store_part(D /*d*/, hn::Vec<D> value, hn::TFromD<D>* to, Index count) {
-  if constexpr (hn::MaxLanes(D()) > 1) {
+HWY_INLINE void store_part([[maybe_unused]] D d, hn::Vec<D> value, hn::TFromD<D>* to, Index count) {
+  if constexpr (has_masked_store) {
+    hn::BlendedStore(value, hn::FirstN(d, static_cast<std::size_t>(count)), d, to);
+  } else if constexpr (hn::MaxLanes(D()) > 1) {
     const hn::Half<D> half;
     constexpr auto size = static_cast<Index>(hn::MaxLanes(hn::Half<D>()));
     if (count < size) return store_part(half, hn::LowerHalf(half, value), to, count);

@@ -51,12 +51,12 @@ HWY_INLINE void gather(const V (&at)[points], V (&y)[Size]) {
   constexpr double near_powers[] = {1, near_point, near2, near2 * near_point};
   constexpr double far_powers[] = {1, far_point, far2, far2 * far_point};
   y[0] = at[0] + near[0] + far[0];
-  unroll<Size - 1>([&](int before) SPOOL_INLINE {
+  SPOOL_UNROLL(before, Size - 1) {
     const int i = before + 1;
     const V rest = i == Size - 1 ? axpy(far_powers[i], far[i % 2], at[5])
                                  : far[i % 2] * splat(static_cast<hn::TFromV<V>>(far_powers[i]));
     y[i] = axpy(near_powers[i], near[i % 2], rest);
-  });
+  }
 }
 
 // The jobs come by value, so that the compiler knows that no store changes them.
@@ -69,33 +69,34 @@ void transform(const ToPlanes<T> job) {
   T* planes = job.planes;
   for (const Tile tile : all.tiles) {
     const T* rows[height];
-    unroll<height>([&](int row) SPOOL_INLINE {
+    SPOOL_UNROLL(row, height) {
       const bool inside = row >= tile.first_row && row < tile.end_row;
       rows[row] = inside ? job.image + (tile.offset + row * all.row_step + tile.first_column * all.channels)
                          : job.zeros;
-    });
+    }
     for_each_vector<T>(all.channels, [&](Index channel, auto count) SPOOL_INLINE {
       Vec<T> half[spread_height][Size];
-      unroll<Size>([&](int column) SPOOL_INLINE {
+      SPOOL_UNROLL(column, Size) {
         if (column < tile.first_column || column >= tile.end_column) {
-          return unroll<spread_height>([&](int row) SPOOL_INLINE { half[row][column] = splat(T{0}); });
+          SPOOL_UNROLL(row, spread_height) half[row][column] = splat(T{0});
+          continue;
         }
         const Index offset = (column - tile.first_column) * all.channels + channel;
         Vec<T> cells[height];
-        unroll<height>([&](int row) SPOOL_INLINE { cells[row] = load(rows[row] + offset, count); });
+        SPOOL_UNROLL(row, height) cells[row] = load(rows[row] + offset, count);
         if constexpr (Square) {
           Vec<T> values[points];
           spread(cells, values);
-          unroll<points>([&](int row) SPOOL_INLINE { half[row][column] = values[row]; });
+          SPOOL_UNROLL(row, points) half[row][column] = values[row];
         } else {
           half[0][column] = cells[0];
         }
-      });
+      }
       T* to = planes + channel;
       for (const auto& line : half) {
         Vec<T> values[points];
         spread(line, values);
-        unroll<points>([&](int column) SPOOL_INLINE { store(values[column], to + column * all.plane_step); });
+        SPOOL_UNROLL(column, points) store(values[column], to + column * all.plane_step);
         to += points * all.plane_step;
       }
     });
@@ -109,7 +110,7 @@ void transform(const FromPlanes<T> job) {
   const T* planes = job.planes;
   for (const Tile tile : all.tiles) {
     Index columns[Size];  // those past the edge repeat the last, whose own value then stays
-    unroll<Size>([&](int i) SPOOL_INLINE { columns[i] = std::min(i, tile.end_column - 1) * all.channels; });
+    SPOOL_UNROLL(i, Size) columns[i] = std::min(i, tile.end_column - 1) * all.channels;
     for_each_vector<T>(all.channels, [&](Index channel, auto count) SPOOL_INLINE {
       Vec<T> half[Square ? Size : 1][points];
       for (int column = 0; column < points; ++column) {
@@ -117,10 +118,9 @@ void transform(const FromPlanes<T> job) {
         if constexpr (Square) {
           Vec<T> values[points];
           Vec<T> cells[Size];
-          unroll<points>([&](int row)
-                             SPOOL_INLINE { values[row] = load(from + row * points * all.plane_step); });
+          SPOOL_UNROLL(row, points) values[row] = load(from + row * points * all.plane_step);
           gather(values, cells);
-          unroll<Size>([&](int row) SPOOL_INLINE { half[row][column] = cells[row]; });
+          SPOOL_UNROLL(row, Size) half[row][column] = cells[row];
         } else {
           half[0][column] = load(from);
         }
