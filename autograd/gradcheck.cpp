@@ -100,11 +100,10 @@ class Checker {
 
   GradcheckReport run() {
     GradcheckReport worst{.order = order_, .seed = options_.seed};
-    if (const char* obstacle = differentiate()) {
-      worst.status = Status::inconclusive;
-      worst.reason = obstacle;
-      return worst;
-    }
+    const auto inconclusive = [&](const char* reason) {
+      return GradcheckReport{.status = Status::inconclusive, .order = order_, .reason = reason};
+    };
+    if (const char* obstacle = differentiate()) return inconclusive(obstacle);
     for (std::size_t source = 0; source < sources_.size(); ++source) {
       for (const Tensor& direction : directions_in(sources_[source].base.shape(), seeds_)) {
         const Difference first = difference(source, direction, steps[0]);
@@ -116,7 +115,7 @@ class Checker {
         }
       }
     }
-    return worst;
+    return is_blind_ ? inconclusive("the output is so large that rounding hides its derivatives") : worst;
   }
 
   const Tensor& output() const { return output_; }
@@ -182,8 +181,8 @@ class Checker {
     const double level = norm(output_) / std::sqrt(static_cast<double>(output_.size()));
     if (typical_ > 1e-14 * level) return nullptr;
     // The tape says that the function is constant, so errors are measured against the output.
-    if (level > 1e4) return "the output is so large that rounding hides its derivatives";
-    typical_ = level * norm(weights_[0]);
+    is_blind_ = level > 1e4;
+    typical_ = std::min(level, 1e4) * norm(weights_[0]);
     return nullptr;
   }
 
@@ -295,6 +294,7 @@ class Checker {
   Tensors weights_;
   std::vector<Tensors> gradients_;  ///< for each of weights_, of each source
   double typical_ = 0;              ///< the size of their elements
+  bool is_blind_ = false;           ///< they are all zero, and differences could not have shown otherwise
 };
 
 }  // namespace
