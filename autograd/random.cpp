@@ -8,6 +8,7 @@
 #include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
+#include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/autograd/seed_scope.hpp"
 #include "spool/kernels/random.hpp"
@@ -32,11 +33,14 @@ std::uint64_t key_of(const std::optional<Seed>& given) {
   return derive(derive(seed.seed, 0), seed.counter);
 }
 
-/// By the Box-Muller transform.
+/// By the Box-Muller transform, which makes them in pairs.
 Tensor standard_normal(std::uint64_t key, const Shape& shape, DType dtype) {
-  const Tensor radius = 1 - kernels::random_uniform(derive(key, 0), shape, dtype, 0, 1);
-  const Tensor angle = kernels::random_uniform(derive(key, 1), shape, dtype, 0, 2 * std::numbers::pi);
-  return ops::sqrt(-2 * ops::log(radius)) * ops::cos(angle);
+  const Shape pairs{ceil_div(shape.size(), 2)};
+  const Tensor fraction = 1 - kernels::random_uniform(derive(key, 0), pairs, dtype, 0, 1);
+  const Tensor radius = ops::sqrt(-2 * ops::log(fraction));
+  const Tensor angle = kernels::random_uniform(derive(key, 1), pairs, dtype, 0, 2 * std::numbers::pi);
+  const Tensor both = ops::concatenate({radius * ops::cos(angle), radius * ops::sin(angle)});
+  return both.rows(0, shape.size()).view(shape);
 }
 
 /// Draws again, in order, for the values that lie beyond 2.

@@ -5,3 +5,7 @@ target_include_directories(bench_kernels PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench_kernels PRIVATE spool::spool hwy::hwy benchmark::benchmark)
 target_compile_definitions(bench_kernels PRIVATE $<TARGET_PROPERTY:spool,COMPILE_DEFINITIONS>)
 spool_add_warnings(bench_kernels)
+
+add_executable(bench_ops ops.cpp)
+target_link_libraries(bench_ops PRIVATE spool::spool)
+spool_add_warnings(bench_ops)

@@ -28,3 +28,6 @@ foreach(folder IN LISTS SPOOL_FOLDERS)
     set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
   endif()
 endforeach()
+# Otherwise GCC keeps a branch around each floating-point operation that a select may discard.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/arithmetic.cpp
+                            PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

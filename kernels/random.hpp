@@ -9,7 +9,7 @@ namespace spool::kernels {
 /// Floats in [low, high).
 Tensor random_uniform(std::uint64_t key, const Shape& shape, DType dtype, double low, double high);
 
-/// 0 with probability `rate`, and else `1 / (1 - rate)`.
+/// 0 with probability `rate`, to the nearest 2^-16, and else `1 / (1 - rate)`.
 Tensor dropout_mask(std::uint64_t key, const Shape& shape, DType dtype, double rate);
 
 }  // namespace spool::kernels

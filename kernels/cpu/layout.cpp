@@ -1,5 +1,7 @@
 #include "spool/kernels/layout.hpp"
 
+#include <cstdlib>
+
 #include "spool/kernels/cpu/parallel.hpp"
 #include "spool/kernels/cpu/walk.hpp"
 
@@ -26,8 +28,8 @@ Placement place(const Tensor& tensor, const Shape& start = {}) {
 }
 
 template <class T>
-void copy_tile(Tile tile, T* to, const T* from) {
-  // A long strided row costs less than many short contiguous ones.
+void copy_rows(Tile tile, T* to, const T* from) {
+  // A long strided row costs less than many short ones.
   if (tile.columns.size < short_row) {
     cpu::Loop& longest = tile.rows.size >= tile.planes.size ? tile.rows : tile.planes;
     if (longest.size > tile.columns.size) std::swap(longest, tile.columns);
@@ -48,6 +50,27 @@ void copy_tile(Tile tile, T* to, const T* from) {
       for (Index i = 0; i < size; ++i) to[at[0] + i * to_step] = from[at[1] + i * from_step];
     });
   }
+}
+
+/// A transpose reads down columns. Far apart, their elements fall in the same few cache sets and evict
+/// each other, so they are first copied side by side.
+template <class T>
+void copy_tile(const Tile& tile, T* to, const T* from) {
+  const auto& [origin, planes, rows, columns] = tile;
+  const bool is_far = rows.stride[1] == 1 && std::abs(columns.stride[1]) > 2 * rows.size;
+  if (!is_far || std::min(rows.size, columns.size) < 2 * short_row) return copy_rows(tile, to, from);
+  std::array<T, Tile::most_elements> near;
+  const Index plane = rows.size * columns.size;
+  copy_rows({{0, origin[1]},
+             {planes.size, {plane, planes.stride[1]}},
+             {columns.size, {rows.size, columns.stride[1]}},
+             {rows.size, {1, 1}}},
+            near.data(), from);
+  copy_rows({{origin[0], 0},
+             {planes.size, {planes.stride[0], plane}},
+             {rows.size, {rows.stride[0], 1}},
+             {columns.size, {columns.stride[0], rows.size}}},
+            to, near.data());
 }
 
 /// Copies a block of `shape` from one tensor into another.
@@ -74,23 +97,33 @@ void for_each_pick(const cpu::Around& picks, Index size, const Tensor& indices, 
                    Index last_row, const Body& body) {
   const std::int32_t* list = indices.data<std::int32_t>();
   const Index inner = picks.inner;
+  const Index count = picks.size;
+  const bool is_one_list = indices.rank() == 1;
   const auto from_front = [size](Index index) { return index < 0 ? index + size : index; };
-  for (Index row = first_row; row < last_row;) {
-    const Index outer = row / picks.size;
-    const Index start = outer * picks.size;
-    const Index stop = std::min(last_row, start + picks.size);
-    const Index base = outer * size * inner;
-    if (indices.rank() > 1) {
-      for (; row < stop; ++row) {
-        for (Index i = 0; i < inner; ++i) {
-          body(row * inner + i, base + from_front(list[row * inner + i]) * inner + i, Index{1});
-        }
-      }
-    } else if (inner == 1) {
-      for (; row < stop; ++row) body(row, base + from_front(list[row - start]), Index{1});
-    } else {
-      for (; row < stop; ++row) body(row * inner, base + from_front(list[row - start]) * inner, inner);
+  // Each case is a loop of its own, with the test outside it.
+  const auto for_each_row = [&](const auto& pick) {
+    Index base = first_row / count * size * inner;
+    for (Index row = first_row, entry = first_row % count; row < last_row; ++row) {
+      pick(row, entry, base);
+      if (++entry < count) continue;
+      entry = 0;
+      base += size * inner;
     }
+  };
+  if (first_row == last_row) return;
+  if (inner == 1) {
+    for_each_row([=](Index row, Index entry, Index base) {
+      body(row, base + from_front(list[is_one_list ? entry : row]), 1);
+    });
+  } else if (is_one_list) {
+    for_each_row([=](Index row, Index entry, Index base) {
+      body(row * inner, base + from_front(list[entry]) * inner, inner);
+    });
+  } else {
+    for_each_row([=](Index row, Index /*entry*/, Index base) {
+      for (Index i = 0; i < inner; ++i)
+        body(row * inner + i, base + from_front(list[row * inner + i]) * inner + i, 1);
+    });
   }
 }
 
@@ -161,7 +194,11 @@ Tensor gather(std::string_view op, const Tensor& x, const Tensor& indices, int a
   visit(x.dtype(), [&]<class T>(T) {
     const auto move = [to = result.mutable_data<T>(), from = x.data<T>()](Index picked, Index source,
                                                                           Index count) {
-      std::copy_n(from + source, count, to + picked);
+      if (count == 1) {
+        to[picked] = from[source];
+      } else {
+        std::copy_n(from + source, count, to + picked);
+      }
     };
     cpu::parallel_for(picks.outer * picks.size, 2 + picks.inner * Index{sizeof(T)} / 8,
                       [&](Index begin, Index end) { for_each_pick(picks, size, indices, begin, end, move); });

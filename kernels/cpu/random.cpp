@@ -48,10 +48,9 @@ Tensor random_uniform(std::uint64_t key, const Shape& shape, DType dtype, double
 
 Tensor dropout_mask(std::uint64_t key, const Shape& shape, DType dtype, double rate) {
   return visit_float("dropout", dtype, [&]<class T>(T) {
-    const auto threshold = static_cast<std::uint32_t>(std::ldexp(rate, 32));
+    const auto threshold = static_cast<int>(std::lround(std::ldexp(rate, 16)));
     const auto scale = static_cast<T>(1 / (1 - rate));
-    return generate<T, std::uint32_t>(key, shape,
-                                      [=](std::uint32_t bits) { return bits < threshold ? T{0} : scale; });
+    return generate<T, std::uint16_t>(key, shape, [=](int bits) { return bits < threshold ? T{0} : scale; });
   });
 }
 

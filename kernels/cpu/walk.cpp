@@ -7,7 +7,6 @@
 namespace spool::kernels::cpu {
 namespace {
 
-constexpr Index tile_elements = 4096;
 constexpr Index transposed_side = 64;
 constexpr std::size_t tile_rank = 3;
 
@@ -73,8 +72,8 @@ void walk(const Shape& shape, std::initializer_list<std::reference_wrapper<const
   Index tiles = 1;
   for (std::size_t i = 0; i < nest.rank; ++i) {
     const Index kept_for_rows = i == 0 && transposes ? std::min(loops[1].size, transposed_side) : 1;
-    const bool fits = loops[i].size * elements * kept_for_rows <= tile_elements;
-    extent[i] = i >= tile_rank ? 1 : fits ? loops[i].size : tile_elements / (elements * kept_for_rows);
+    const bool fits = loops[i].size * elements * kept_for_rows <= Tile::most_elements;
+    extent[i] = i >= tile_rank ? 1 : fits ? loops[i].size : Tile::most_elements / (elements * kept_for_rows);
     count[i] = extent[i] == loops[i].size ? 1 : ceil_div(loops[i].size, extent[i]);
     elements *= extent[i];
     tiles *= count[i];

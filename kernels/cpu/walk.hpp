@@ -27,6 +27,8 @@ struct Loop {
 
 /// A block of the three innermost loops, small enough for the cache.
 struct Tile {
+  static constexpr Index most_elements = 4096;
+
   Offsets origin;
   Loop planes;
   Loop rows;

@@ -18,8 +18,9 @@ namespace simd = kernels::cpu::simd;
 
 namespace {
 
-const std::vector<Shape> shapes{{},        {1},       {4097},     {700, 3},       {3, 1500},      {65, 67},
-                                {2, 4100}, {9, 1, 8}, {5, 70, 6}, {4, 2, 300, 2}, {3, 4, 5, 6, 7}};
+const std::vector<Shape> shapes{
+    {},       {1},       {4097},    {700, 3},   {3, 1500},      {150, 2, 140},  {20, 3, 17},
+    {65, 67}, {2, 4100}, {9, 1, 8}, {5, 70, 6}, {4, 2, 300, 2}, {3, 4, 5, 6, 7}};
 
 /// Calls `body` with each index of `shape`, in row-major order.
 void for_each_index(const Shape& shape, const std::function<void(const Shape&)>& body) {

@@ -60,7 +60,23 @@ HWY_INLINE V unless_overflow(V x, V result) {
 
 template <class V>
 HWY_INLINE V exp(V x) {
-  return unless_overflow(x, hn::Exp(hn::DFromV<V>(), x));
+  const hn::DFromV<V> d;
+  if constexpr (is_single<V>) {
+    // exp(x) = 2 exp(r) * 2^(n - 1), with |r| <= ln(2) / 2. Adding `magic` rounds n and leaves the biased
+    // exponent in the low bits. At the clamp's ends the product is 0 and infinity.
+    const V bounded = clamp(x, -87.5, 89);
+    const V magic = constant<V>(0x1.8p23 + 126);
+    const V shifted = hn::MulAdd(bounded, constant<V>(std::numbers::log2e), magic);
+    const V n = shifted - magic;
+    constexpr double ln2_high = 0x1.62e4p-1;  // so short that n times it is exact
+    const V r = hn::NegMulAdd(n, constant<V>(std::numbers::ln2 - ln2_high),
+                              hn::NegMulAdd(n, constant<V>(ln2_high), bounded));
+    const auto exponent = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), shifted));
+    return polynomial(r, 0.00278524067, 0.0167263898, 0.083333109, 0.333331538, 1, 2.0, 2.0) *
+           hn::BitCast(d, exponent);
+  } else {
+    return unless_overflow(x, hn::Exp(d, x));
+  }
 }
 
 template <class V>
