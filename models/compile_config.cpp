@@ -74,15 +74,8 @@ Config Model::get_compile_config() const {
 }
 
 void Model::compile_from_config(const Config& config) const {
-  try {
-    compiled() = std::make_shared<Compiled>(
-        *this, read_options(config, built() ? output_names() : std::vector<std::string>()));
-  } catch (const Error& error) {
-    fail(
-        "the compile settings cannot be restored: {}. Load the model with {{.compile = false}}, then compile "
-        "it",
-        error.what());
-  }
+  const std::vector<std::string> names = built() ? output_names() : std::vector<std::string>();
+  compiled() = std::make_shared<Compiled>(*this, read_options(config, names));
 }
 
 }  // namespace spool
