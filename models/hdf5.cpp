@@ -3,6 +3,8 @@
 #include <hdf5.h>
 
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <mutex>
 #include <vector>
 
@@ -38,6 +40,8 @@ class Quiet {
 template <class Result>
 Result checked(Result result) {
   if (result >= 0) return result;
+  // HDF5 leaks a little on damaged data, and would report that when the program ends.
+  [[maybe_unused]] static const int once = std::atexit([] { H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr); });
   std::array<char, 200> cause{};
   const auto innermost = [](unsigned depth, const H5E_error2_t* error, void* text) {
     if (depth == 0 && error->desc != nullptr)
