@@ -72,7 +72,10 @@ TEST_CASE("operands broadcast along any axes") {
   std::mt19937 random(1);
   for (const Shape& shape : shapes) {
     for (int trial = 0; trial < 6; ++trial) {
-      const auto operand = [&] { return noise(collapsed(shape, random() & random()), random()); };
+      const auto operand = [&] {
+        const unsigned axes = random();
+        return noise(collapsed(shape, axes & axes >> 16), axes);
+      };
       const Tensor a = operand();
       const Tensor b = operand();
       const Tensor c = operand();
