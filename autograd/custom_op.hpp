@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -42,9 +41,8 @@ class CustomOp {
         fail("{}: backward must return a gradient for each of the {} inputs; received {}", name_,
              sizeof...(inputs), gradients.size());
       }
-      const std::array<TensorRef, sizeof...(inputs) + 1> read{dy, inputs...};
-      for (Tensor& gradient : gradients) gradient = not_differentiable(name_, gradient, read);
-      return gradients;
+      return not_differentiable(name_, std::move(gradients), {dy, inputs...},
+                                "Write its gradient in ops, with spool::record");
     });
   }
 

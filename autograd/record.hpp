@@ -52,8 +52,10 @@ Tensor pinned(Tensor choice);
 /// Whether the gradient checker is keeping or replaying choices on this thread.
 bool choices_are_pinned();
 
-/// Marks `gradient`, which `op` computed from `inputs` without ops, as one that has no derivative: a tape
-/// that needs it throws, where it would otherwise take the gradient for a constant.
-Tensor not_differentiable(std::string_view op, const Tensor& gradient, std::span<const TensorRef> inputs);
+/// Marks gradients that `op` computed from the tensors in `read` without ops. A tape that needs their
+/// derivative throws, where it would otherwise take them for constants. The default remedy is a fused op's,
+/// whose rule meets another tape only if that one started late.
+Gradients not_differentiable(std::string_view op, Gradients gradients, std::initializer_list<TensorRef> read,
+                             std::string_view remedy = "Start the outer tape before the forward pass");
 
 }  // namespace spool

@@ -76,8 +76,11 @@ class GradientTape::Record {
       if (watches_unasked(input)) watch(input);
       positions.push_back(find(input));
     }
-    nodes_.push_back({output.shape(), std::move(positions), std::move(rule)});
-    position_of_[output.id()] = nodes_.size() - 1;
+    const Shape& shape = output.shape();
+    nodes_.push_back({{shape.begin(), shape.end(), &arena_}, std::move(positions), std::move(rule)});
+    const auto [page, is_new] = pages_.try_emplace(output.id() / page_size);
+    if (is_new) page->second.fill(none);
+    page->second[output.id() % page_size] = nodes_.size() - 1;
   }
 
   /// `name(i)` describes source i in an error.
@@ -112,9 +115,10 @@ class GradientTape::Record {
   using Sums = std::unordered_map<Position, Tensor>;
   enum Role : char { unneeded, on_a_path, is_source };
   static constexpr Position none = SIZE_MAX;
+  static constexpr std::uint64_t page_size = 32;
 
   struct Node {
-    Shape shape;
+    std::pmr::vector<Index> shape;
     std::pmr::vector<Position> inputs;  ///< `none` for a constant
     GradientRule rule;                  ///< empty for a watched tensor
   };
@@ -124,8 +128,8 @@ class GradientTape::Record {
   }
 
   Position find(const Tensor& tensor) const {
-    const auto found = position_of_.find(tensor.id());
-    return found == position_of_.end() ? none : found->second;
+    const auto page = pages_.find(tensor.id() / page_size);
+    return page == pages_.end() ? none : page->second[tensor.id() % page_size];
   }
 
   void stop() {
@@ -171,7 +175,8 @@ class GradientTape::Record {
     }
     for (std::size_t i = 0; i < needs.size(); ++i) {
       if (!needs[i] || !gradients[i].defined()) continue;
-      const Tensor part = unbroadcast(gradients[i], nodes_[node.inputs[i]].shape);
+      const auto& shape = nodes_[node.inputs[i]].shape;
+      const Tensor part = unbroadcast(gradients[i], Shape(shape.begin(), shape.end()));
       Tensor& sum = sums[node.inputs[i]];
       sum = sum.defined() ? sum + part : part;
     }
@@ -197,7 +202,8 @@ class GradientTape::Record {
   bool stopped_ = false;
   std::pmr::monotonic_buffer_resource arena_;
   std::pmr::deque<Node> nodes_{&arena_};
-  std::pmr::unordered_map<std::uint64_t, Position> position_of_{&arena_};
+  /// Each tensor's position, by its id. A thread's ids come in order, so neighbours share an entry.
+  std::pmr::unordered_map<std::uint64_t, std::array<Position, page_size>> pages_{&arena_};
 };
 
 GradientTape::GradientTape(TapeOptions options) : record_(std::make_unique<Record>(options)) {}
@@ -286,13 +292,16 @@ int recording_tapes() {
 
 bool needs_composed_twin() { return recording_tapes() > 1 || choices_are_pinned(); }
 
-Tensor not_differentiable(std::string_view op, const Tensor& gradient, std::span<const TensorRef> inputs) {
-  if (!gradient.defined() || !detail::is_tracked(inputs)) return gradient;
-  Tensor result = gradient.detached();
-  detail::record(result, inputs, [op = std::string(op)](const Tensor&, Needs) -> Gradients {
-    fail("{}: its gradient is not computed with spool::ops, so it has no second derivative", op);
-  });
-  return result;
+Gradients not_differentiable(std::string_view op, Gradients gradients, std::initializer_list<TensorRef> read,
+                             std::string_view remedy) {
+  if (!detail::is_tracked(read)) return gradients;
+  const auto refuse = [op = std::string(op), remedy](const Tensor&, Needs) -> Gradients {
+    fail("{}: its gradient was not computed with spool::ops, so it has no second derivative. {}", op, remedy);
+  };
+  for (Tensor& gradient : gradients) {
+    if (gradient.defined()) gradient = record(gradient.detached(), read, refuse);
+  }
+  return gradients;
 }
 
 }  // namespace spool

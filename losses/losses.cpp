@@ -18,9 +18,10 @@ Tensor pick(const Tensor& values, const Tensor& labels) {
 Tensor softmax_crossentropy(const Tensor& logits, const Tensor& labels) {
   if (needs_composed_twin()) return -pick(ops::log_softmax(logits), labels);
   kernels::Crossentropy result = kernels::softmax_crossentropy(logits, labels);
-  return record(result.losses, {logits}, [slopes = std::move(result.slopes)](const Tensor& dy, Needs) {
-    return Gradients{slopes * ops::expand_dims(dy, -1)};
-  });
+  return record(
+      result.losses, {logits}, [logits, slopes = std::move(result.slopes)](const Tensor& dy, Needs) {
+        return not_differentiable("crossentropy", {slopes * ops::expand_dims(dy, -1)}, {dy, logits});
+      });
 }
 
 /// A forgotten softmax or sigmoid would otherwise train, badly and in silence.

@@ -109,7 +109,7 @@ Tensor fused_linear(const Inputs& in, const Block& stages, Stage end, bool track
        way_back = kernels::ConvPrologue(std::move(result.way_back))](const Tensor& dy, Needs needs) {
         const auto d = kernels::conv_backward(conv, x, kernel, dy,
                                               {needs[0] != 0, needs[1] != 0, needs[2] != 0}, way_back);
-        return Gradients{d.x, d.kernel, d.bias};
+        return not_differentiable("conv", {d.x, d.kernel, d.bias}, {dy, x, kernel});
       });
 }
 
@@ -130,14 +130,15 @@ Tensor fused_norm(const Inputs& in, const Block& stages, Stage end) {
   const Tensor y = kernels::normalize(linear.y, norm, residual, activation);
   return record(
       y, {in.x, in.kernel, in.bias, in.gamma, in.beta, residual},
-      [conv = in.conv, x = in.x, kernel = in.kernel, z = linear.y, norm, activation,
+      [conv = in.conv, x = in.x, kernel = in.kernel, gamma = in.gamma, z = linear.y, norm, activation,
        training = stage.training, y = residual.defined() ? y : Tensor()](const Tensor& dy, Needs needs) {
         const auto step = kernels::normalize_backward(z, norm, activation, y, dy, training);
         const kernels::ConvParts<bool> wanted{needs[0] != 0, needs[1] != 0, needs[2] != 0};
         kernels::ConvParts<Tensor> d;
         if (conv) d = kernels::conv_backward(*conv, x, kernel, dy, wanted, step);
         if (!conv && wanted.x) d.x = kernels::input_gradient(step);
-        return Gradients{d.x, d.kernel, d.bias, step.gamma, step.beta, step.dy};
+        return not_differentiable("batch norm", {d.x, d.kernel, d.bias, step.gamma, step.beta, step.dy},
+                                  {dy, x, kernel, gamma});
       });
 }
 

@@ -68,6 +68,17 @@ TEST_CASE("a tape that starts after the forward pass still sees the backward one
   CHECK(close(outer.gradient(inner.gradient(y, x), x), -y));
 }
 
+TEST_CASE("through a fused op, such a late tape gives an error and not a wrong number") {
+  const Variable kernel(noise({2, 3}, 1));
+  GradientTape inner;
+  const Tensor y =
+      ops::block(noise({4, 2}, 2), {.linear = ops::Linear{kernel}, .activation = {kernels::Function::tanh}});
+  GradientTape outer;
+  const Tensor slope = inner.gradient(y, kernel);
+  CHECK(refuses([&] { outer.gradient(slope * kernel, kernel); },
+                {"no second derivative", "before the forward pass"}));
+}
+
 TEST_CASE("value_and_grad nests, and keeps a captured value apart from the argument") {
   const auto outer = [](const Tensor& x) {
     return x * value_and_grad([&](const Tensor& y) { return x + y; }, x).grad;
