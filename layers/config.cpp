@@ -226,6 +226,14 @@ void Fields::only(std::string_view key, const Config& value, std::string_view re
        remedy.empty() ? "Change it in Keras and save again" : remedy);
 }
 
-void Fields::ignore(std::string_view key) { take(key); }
+void Fields::ignore(std::string_view key) {
+  take(key);
+  if (!written_.contains(key)) return;
+  Config others = Config::dict();
+  for (const std::string& other : written_.keys()) {
+    if (other != key) others.set(other, written_[other]);
+  }
+  written_ = std::move(others);
+}
 
 }  // namespace spool

@@ -109,6 +109,7 @@ class DropoutLayer final : public BuiltinLayer {
   void fields(Fields& field) override {
     field.required("rate", rate_);
     field("seed", options_.seed);
+    if (spatial_rank_ > 0) field.ignore("trainable");  // Keras's SpatialDropout rejects it
     if (spatial_rank_ > 1) channels_last(field);
     if (spatial_rank_ == 0 && (field.reading() || !options_.noise_shape.empty())) {
       field("noise_shape", options_.noise_shape);

@@ -20,9 +20,6 @@ class InputLayer final : public BuiltinLayer {
         std::ranges::any_of(batch_shape_, [](Index size) { return size == 0 || size < None; })) {
       fail("each size must be positive or None; received {}", batch_shape_);
     }
-    Shape known = batch_shape_;
-    for (int axis = 0; axis < known.rank(); ++axis) known[axis] = std::max<Index>(known[axis], 1);
-    known.size();  // refuses more elements than a tensor can hold
     state().built = true;
   }
 
@@ -63,6 +60,10 @@ LayerCall::~LayerCall() {
 
 std::vector<SymbolicTensor> detail::add_call(const Layer& layer, std::vector<SymbolicTensor> inputs,
                                              std::vector<Shape> output_shapes, DType dtype) {
+  for (Shape known : output_shapes) {
+    for (int axis = 0; axis < known.rank(); ++axis) known[axis] = std::max<Index>(known[axis], 1);
+    in_layer(layer.base(), [&] { known.size(); });  // refuses more elements than a tensor can hold
+  }
   const auto call = std::make_shared<LayerCall>(layer, std::move(inputs), std::move(output_shapes), dtype);
   auto& calls = layer.base().state().calls;
   while (!calls.empty() && calls.back().expired()) calls.pop_back();

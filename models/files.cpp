@@ -33,25 +33,25 @@ decltype(auto) in_file(const fs::path& path, const Action& action) {
   return in_context([&] { return path.string(); }, action);
 }
 
-/// A layer, and the prefix of its arrays. One that occurs twice has them only where it is met first.
+/// A layer, and the prefix of its arrays.
 struct Group {
   std::string prefix;
   const LayerBase* layer;
 };
 
+/// A layer has a group in each model that holds it, for a reader that does not see that it is shared.
+void add_groups(const std::string& prefix, const LayerBase& layer, std::vector<Group>& groups) {
+  if (!layer.state().built) return;
+  groups.push_back({prefix, &layer});
+  std::unordered_set<const LayerBase*> seen;
+  for (const auto& [path, part] : layer.state().parts) {
+    if (seen.insert(&part.base()).second) add_groups(prefix + path + "/", part.base(), groups);
+  }
+}
+
 std::vector<Group> groups_of(const Model& model) {
   std::vector<Group> groups;
-  std::unordered_set<const LayerBase*> seen;
-  for (std::vector<Group> stack{{"", &model.base()}}; !stack.empty();) {
-    const Group group = std::move(stack.back());
-    stack.pop_back();
-    if (!seen.insert(group.layer).second) continue;
-    groups.push_back(group);
-    const auto& parts = group.layer->state().parts;
-    for (auto part = parts.rbegin(); part != parts.rend(); ++part) {
-      stack.push_back({group.prefix + part->path + "/", &part->layer.base()});
-    }
-  }
+  add_groups("", model.base(), groups);
   return groups;
 }
 
@@ -97,9 +97,11 @@ std::vector<Tensor> take_weights(hdf5::Arrays& arrays, std::string_view prefix) 
 void restore_layers(const Model& model, hdf5::Arrays& arrays) {
   std::vector<std::pair<Variable, Tensor>> weights;
   std::vector<std::pair<random::SeedGenerator, random::Seed>> seeds;
+  std::unordered_set<const LayerBase*> restored;
   for (const auto& [prefix, layer] : groups_of(model)) {
     const LayerBase::State& state = layer->state();
     const std::vector<Tensor> values = take_weights(arrays, prefix);
+    if (!restored.insert(layer).second) continue;
     if (values.size() != state.weights.size()) {
       fail(R"({}: has {} weights; the file has {} in "{}vars")", layer->title(), state.weights.size(),
            values.size(), prefix);

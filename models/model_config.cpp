@@ -41,11 +41,16 @@ Config map_references(const Config& layout, const Replace& replace) {
   return Config::dict(std::move(entries));
 }
 
-/// The number lets a reader tell that two entries, in a chain or in different nested models, are one layer.
-Config entry_of(const Layer& layer) {
+// Entries with the same number are one layer. Keras can follow that between chains, but loses track of the
+// uses of a layer that a Functional model shares with another model. Under a key that it does not know, it
+// makes a copy instead, which predicts the same.
+constexpr const char* chain_id = "shared_object_id";
+constexpr const char* graph_id = "spool_shared_id";
+
+Config entry_of(const Layer& layer, const char* id_key) {
   Config entry = serialize_layer(layer);
   if (layer.base().state().calls.size() > 1)
-    entry.set("shared_object_id", reinterpret_cast<std::uintptr_t>(&layer.base()));
+    entry.set(id_key, reinterpret_cast<std::uintptr_t>(&layer.base()));
   return entry;
 }
 
@@ -67,7 +72,7 @@ class GraphWriter {
         if (!node->inputs.empty())
           nodes.push_back(Config::dict({{"args", arguments(*node)}, {"kwargs", Config::dict()}}));
       }
-      Config entry = entry_of(layer);
+      Config entry = entry_of(layer, graph_id);
       entry.set("name", layer.name());
       entry.set("inbound_nodes", std::move(nodes));
       entries.push_back(std::move(entry));
@@ -171,7 +176,7 @@ class Reader {
     const std::string module = entry["module"].is_null() ? "" : entry["module"].text();
     if (module.starts_with("keras.src.ops.") || module.starts_with("keras.ops")) return read_operation(entry);
 
-    const Config& id = entry["shared_object_id"];
+    const Config& id = entry[entry.contains(graph_id) ? graph_id : chain_id];
     if (const auto found = id.is_null() ? shared_.end() : shared_.find(id.integer());
         found != shared_.end()) {
       return found->second;
@@ -291,7 +296,7 @@ class Reader {
 Config graph_config(const Network& network) {
   if (network.is_sequential()) {
     Config entries = Config::list();
-    for (const Layer& layer : network.chain()) entries.push_back(entry_of(layer));
+    for (const Layer& layer : network.chain()) entries.push_back(entry_of(layer, chain_id));
     return Config::dict({{"layers", std::move(entries)}});
   }
   const Graph& graph = network.graph();

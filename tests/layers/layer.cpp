@@ -143,6 +143,7 @@ TEST_CASE("options are listed once for printing, saving and loading") {
     changed.set("config", options);
     return deserialize_layer(changed);
   };
+  CHECK_FALSE(SpatialDropout2D(0.5).get_config().contains("trainable"));  // Keras would reject it
   CHECK(load_with("quantization_config", "null").name() == dense.name());
   CHECK(refuses([&] { load_with("lora_rank", "4"); }, {dense.name(), "lora_rank=4"}));
   CHECK(refuses([&] { load_with("kernel_constraint", R"({"class_name": "MaxNorm"})"); },
