@@ -29,5 +29,5 @@ foreach(folder IN LISTS SPOOL_FOLDERS)
   endif()
 endforeach()
 # Otherwise GCC keeps a branch around each floating-point operation that a select may discard.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/arithmetic.cpp
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/simd/arithmetic.cpp
                             PROPERTIES COMPILE_OPTIONS -fno-trapping-math)

@@ -8,14 +8,15 @@ enum class Binary {
   add,
   subtract,
   multiply,
+  maximum,
+  minimum,
+  // These take floats only.
   divide,
   power,
   multiply_no_nan,
   divide_no_nan,
-  maximum,
-  minimum,
   share_of_maximum,  ///< the first operand's: 1, 0.5 or 0
-  // These give uint8.
+  // These take every dtype, and give uint8.
   equal,
   not_equal,
   less,

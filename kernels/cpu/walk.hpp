@@ -36,7 +36,7 @@ struct Tile {
 
   /// Calls `body` with the offsets of each row's first element.
   template <class Body>
-  void for_each_row(const Body& body) const {
+  [[gnu::always_inline]] void for_each_row(const Body& body) const {
     const Loop inner = rows;  // a local, which the body's stores cannot alias
     for (Index plane = 0; plane < planes.size; ++plane) {
       Offsets at{};

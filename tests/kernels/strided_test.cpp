@@ -93,6 +93,29 @@ TEST_CASE("operands broadcast along any axes") {
   }
 }
 
+TEST_CASE("arithmetic, selection and casts are right on every instruction set") {
+  using kernels::Binary;
+  for (const Index size : {1, 7, 33, 64, 131}) {
+    const Tensor a = kernels::binary("", Binary::multiply, noise({size}, 1), Tensor::full({}, 200));
+    const Tensor b = noise({size}, 2);
+    const auto each = [&](double (*function)(double, double)) {
+      return tabulate({size}, [&](const Shape& i) { return function(at(a, i), at(b, i)); });
+    };
+    simd::for_each_target([&] {
+      const Tensor is_less = kernels::binary("", Binary::less, a, b);
+      CHECK(close(kernels::where(is_less, b, a), each([](double x, double y) { return std::max(x, y); })));
+      CHECK(close(kernels::binary("", Binary::divide, a, b), each([](double x, double y) { return x / y; })));
+      CHECK(close(kernels::cast(a, DType::int32), each([](double x, double) { return std::trunc(x); })));
+      CHECK(close(kernels::cast(a, DType::uint8),
+                  each([](double x, double) { return std::clamp(std::trunc(x), 0.0, 255.0); })));
+      const Tensor nans = Tensor::full({size}, NAN);
+      CHECK(close(kernels::binary("", Binary::maximum, a, nans), nans));
+      CHECK(close(kernels::binary("", Binary::minimum, nans, a), nans));
+      CHECK(close(kernels::cast(nans, DType::int32), Tensor::full({size}, 0)));
+    });
+  }
+}
+
 TEST_CASE("transposes, flips, slices and pads put each element in its place") {
   std::mt19937 random(2);
   for (const Shape& shape : shapes) {
