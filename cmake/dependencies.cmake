@@ -18,9 +18,13 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(SPOOL_FILE_LIBRARIES REQUIRED IMPORTED_TARGET zlib libzip libturbojpeg spng libexif)
 find_path(SPOOL_CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(SPOOL_CSV_LIBRARY csv REQUIRED)
-target_include_directories(spool SYSTEM PRIVATE ${SPOOL_CSV_INCLUDE_DIR})
+# utf8proc's pkg-config file would add a macro that is meant for its own build.
+find_path(SPOOL_UTF8PROC_INCLUDE_DIR utf8proc.h REQUIRED)
+find_library(SPOOL_UTF8PROC_LIBRARY utf8proc REQUIRED)
+target_include_directories(spool SYSTEM PRIVATE ${SPOOL_CSV_INCLUDE_DIR} ${SPOOL_UTF8PROC_INCLUDE_DIR})
 find_package(Iconv REQUIRED)
-target_link_libraries(spool PRIVATE PkgConfig::SPOOL_FILE_LIBRARIES ${SPOOL_CSV_LIBRARY} Iconv::Iconv)
+target_link_libraries(spool PRIVATE PkgConfig::SPOOL_FILE_LIBRARIES ${SPOOL_CSV_LIBRARY} ${SPOOL_UTF8PROC_LIBRARY}
+                                    Iconv::Iconv)
 
 find_package(nlohmann_json REQUIRED)
 find_package(HDF5 REQUIRED COMPONENTS C)

@@ -1,8 +1,10 @@
 #include "spool/data/csv.hpp"
 
 #include <fmt/ranges.h>
+#include <utf8proc.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <map>
 #include <set>
 
@@ -40,14 +42,32 @@ std::string some_of(const std::vector<std::string>& names) {
                      std::ssize(names) - most);
 }
 
-std::vector<std::string> sorted_classes(const std::set<std::string_view>& cells, char decimal) {
-  std::vector<std::string> names(cells.begin(), cells.end());
-  const auto value = [&](const std::string& name) { return parse_number(name, decimal); };
-  if (std::all_of(names.begin(), names.end(), value)) {
-    std::stable_sort(names.begin(), names.end(),
-                     [&](const auto& a, const auto& b) { return value(a) < value(b); });
+std::string normalized(std::string_view text, utf8proc_uint8_t* (*form)(const utf8proc_uint8_t*)) {
+  const std::string copy(text);
+  const std::unique_ptr<void, void (*)(void*)> result(
+      form(reinterpret_cast<const utf8proc_uint8_t*>(copy.c_str())), std::free);
+  return result ? static_cast<const char*>(result.get()) : copy;
+}
+
+/// The same for texts that look the same: systems store an accent with its letter or after it.
+std::string composed(std::string_view text) { return normalized(text, utf8proc_NFC); }
+
+/// The same for texts that differ only in letter case, width or a full stop at the end.
+std::string folded(std::string_view text) {
+  if (text.size() > 1 && text.ends_with('.')) text.remove_suffix(1);
+  return normalized(text, utf8proc_NFKC_Casefold);
+}
+
+/// Spreadsheets often end in a row of sums, which would pass for a sample.
+void refuse_totals(const Grid& grid) {
+  const std::size_t last = grid.rows() - 1;
+  const std::string start = folded(grid.cell(last, 0));
+  if (!std::set<std::string>{"total", "totals", "total:", "grand total", "sum"}.contains(start)) return;
+  for (std::size_t row = 0; row < last; ++row) {
+    if (grid.cell(row, 0) == grid.cell(last, 0)) return;
   }
-  return names;
+  fail("line {} starts with \"{}\", so it holds sums and is no sample; delete it", grid.line(last),
+       grid.cell(last, 0));
 }
 
 Grid read_grid(std::string bytes, const CsvOptions& options) {
@@ -67,6 +87,7 @@ Grid read_grid(std::string bytes, const CsvOptions& options) {
         "are the names",
         grid.line(0));
   }
+  refuse_totals(grid);
   return grid;
 }
 
@@ -82,7 +103,7 @@ struct Table::Content {
     while (first_row == 1 && columns.size() < grid.width(0))
       columns.emplace_back(grid.cell(0, columns.size()));
     for (std::size_t column = 0; column < columns.size(); ++column)
-      positions.emplace(columns[column], column);
+      positions.emplace(folded(columns[column]), column);
     for (std::size_t row = first_row; row < grid.rows(); ++row) {
       if (grid.width(row) <= columns.size()) continue;
       fail(
@@ -92,9 +113,17 @@ struct Table::Content {
     }
   }
 
+  /// A name matches in any letter case, unless that makes it match several.
   std::size_t position(const std::string& name) const {
-    if (positions.count(name) > 1) fail("{}: several columns are named \"{}\"; rename them", path, name);
-    if (const auto found = positions.find(name); found != positions.end()) return found->second;
+    std::vector<std::size_t> matches;
+    for (auto [match, end] = positions.equal_range(folded(name)); match != end; ++match)
+      matches.push_back(match->second);
+    if (matches.size() == 1) return matches.front();
+    if (matches.size() > 1) {
+      std::erase_if(matches, [&](std::size_t column) { return columns[column] != name; });
+      if (matches.size() == 1) return matches.front();
+      fail("{}: several columns are named \"{}\"; rename them", path, name);
+    }
     fail(
         "{}: has no column \"{}\"; the columns are {}. If the header is not line {}, give {{.header_line = "
         "...}}",
@@ -128,6 +157,29 @@ struct Table::Content {
            fmt::format(
                "\"{:.60}\" is not a number{}", cell,
                parse_number(cell, other) ? fmt::format(" with this file's decimal mark, '{}'", likely) : ""));
+  }
+
+  /// The classes of a column, given the first row of each of its spellings.
+  std::vector<std::string> classes(std::size_t column,
+                                   const std::map<std::string_view, std::size_t>& first_rows) const {
+    const auto value = [&](std::string_view name) { return parse_number(name, decimal == ',' ? ',' : '.'); };
+    std::map<std::string, std::string> by_meaning;
+    for (const auto& [cell, row] : first_rows) {
+      const std::string meaning = value(cell) ? fmt::format("{}", *value(cell)) : folded(cell);
+      const std::string& twin = by_meaning.emplace(meaning, composed(cell)).first->second;
+      if (twin == composed(cell)) continue;
+      refuse(
+          row, column,
+          fmt::format(
+              "\"{}\" and \"{}\" look like one class; spell them alike, or list the classes in class_names",
+              cell, twin));
+    }
+    std::vector<std::string> names;
+    for (auto& [meaning, name] : by_meaning) names.push_back(std::move(name));
+    const bool are_numbers = std::all_of(names.begin(), names.end(), value);
+    std::sort(names.begin(), names.end(),
+              [&](const auto& a, const auto& b) { return are_numbers ? value(a) < value(b) : a < b; });
+    return names;
   }
 
   std::string path;
@@ -168,25 +220,26 @@ Tensor Table::numbers(const std::vector<std::string>& names, DType dtype) const 
 Labels Table::labels(const std::string& name, std::vector<std::string> class_names) const {
   const Content& table = *content_;
   const std::size_t column = table.position(name);
-  if (class_names.empty()) {
-    std::set<std::string_view> cells;
-    for (std::size_t row = table.first_row; row < table.grid.rows(); ++row)
-      cells.insert(table.filled_cell(row, column));
-    class_names = sorted_classes(cells, table.decimal == ',' ? ',' : '.');
-  }
-  std::map<std::string_view, std::int32_t> classes;
-  for (std::int32_t label = 0; const std::string& class_name : class_names)
-    classes.emplace(class_name, label++);
+  std::map<std::string_view, std::size_t> first_rows;
+  for (std::size_t row = table.first_row; row < table.grid.rows(); ++row)
+    first_rows.try_emplace(table.filled_cell(row, column), row);
+  if (class_names.empty()) class_names = table.classes(column, first_rows);
 
-  std::vector<std::int32_t> y;
-  for (std::size_t row = table.first_row; row < table.grid.rows(); ++row) {
-    const std::string_view cell = table.filled_cell(row, column);
-    const auto found = classes.find(cell);
-    if (found == classes.end())
+  std::map<std::string, std::int32_t> label_of_class;
+  for (std::int32_t label = 0; const std::string& known : class_names)
+    label_of_class.emplace(composed(known), label++);
+  std::map<std::string_view, std::int32_t> label_of_cell;
+  for (const auto& [cell, row] : first_rows) {
+    const auto found = label_of_class.find(composed(cell));
+    if (found == label_of_class.end())
       table.refuse(row, column,
                    fmt::format("\"{:.60}\" is none of the classes {}", cell, some_of(class_names)));
-    y.push_back(found->second);
+    label_of_cell.emplace(cell, found->second);
   }
+
+  std::vector<std::int32_t> y;
+  for (std::size_t row = table.first_row; row < table.grid.rows(); ++row)
+    y.push_back(label_of_cell[table.grid.cell(row, column)]);
   return {Tensor({rows()}, y), std::move(class_names)};
 }
 

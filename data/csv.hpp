@@ -27,7 +27,7 @@ struct Labels {
 };
 
 /// The cells of a CSV file, as text until a column is asked for. So only the columns in use need to be clean.
-/// A bad cell is an error that names its line and column.
+/// Names match in any letter case. A bad cell is an error that names its line and column.
 class Table {
  public:
   const std::vector<std::string>& columns() const;

@@ -33,6 +33,7 @@ TEST_CASE("a CSV table reads the same however it was saved") {
       {"semicolons and points", "x;y;state\n1.5;-2'000;walk\n0.25;3;sit\n"},
       {"quoted decimal commas", "x,y,state\n\"1,5\",-2000,walk\n\"0,25\",3,sit\n"},
       {"tabs", "x\ty\tstate\n1,5\t\u22122\u202F000\twalk\n2,5E-1\t3\tsit\n"},
+      {"capitals", "X,Y,State\n1.5,-2000,walk\n0.25,3,sit\n"},
       {"bars", "x|y|state\n1.5|-2000|walk\n0.25|3|sit\n"},
       {"empty rows", "\n\nx,y,state\n,,\n1.5,-2000,walk\n  \n0.25,3,sit\n,,\n\n"},
       {"a title", "Sensor log, March\n\nx,y,state\n1.5,-2000,walk\n0.25,3,sit\n"},
@@ -69,6 +70,15 @@ TEST_CASE("CSV labels sort by value if they are numbers, and can follow another 
   CHECK(table.labels("a").class_names == Names{"-1", "9", "10"});
   CHECK(close(table.labels("kind", {"c", "a", "b"}).y, {2, 0, 2}));
   CHECK(refuses([&] { table.labels("kind", {"b"}); }, {"line 3", "\"kind\"", "\"c\""}));
+}
+
+TEST_CASE("two spellings of one CSV label never become two classes unasked") {
+  CHECK(parse("a\ncaf\u00E9\ncafe\u0301\n").labels("a").class_names == Names{"café"});
+  for (const char* text : {"a,b\nsit,0\nSIT,0\n", "a,b\nsit,0\nsit.,0\n", "a,b\n1,0\n1.0,0\n"}) {
+    CHECK(refuses([&] { parse(text).labels("a"); }, {"one class", "class_names"}));
+  }
+  CHECK(close(parse("a\nx\nX\n").labels("a", {"x", "X"}).y, {0, 1}));
+  CHECK(close(parse("t,T\n1,2\n").numbers({"T", "t"}), {2, 1}));
 }
 
 TEST_CASE("a bad CSV cell is named by its line and column") {
@@ -116,6 +126,7 @@ TEST_CASE("a malformed CSV file is refused with the cause") {
   CHECK(refuses_column_a("a,b\n1,2\n3,\"4\n5,6\n", {"line 3", "never closes"}));
   CHECK(refuses_column_a("a,b\n1,2\n3,4,5\n6,7\n", {"line 3", "3 cells"}));
   CHECK(refuses_column_a("a,b\n1,5,2,5\n3,5,4,5\n", {"line 2", "4 cells"}));
+  CHECK(refuses_column_a("day,a\n1,2\n2,3\nTotal,5\n", {"line 4", "sums"}));
   CHECK(refuses_column_a("a,a\n1,2\n", {"several columns"}));
   CHECK(refuses([] { load_csv("absent.csv"); }, {"absent.csv", "cannot read"}));
 }
