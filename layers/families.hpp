@@ -15,6 +15,7 @@ Layer blank() {
 Family activation_family();
 Family convolution_family();
 Family core_family();
+Family image_family();
 Family input_family();
 Family merging_family();
 Family normalization_family();

@@ -26,8 +26,8 @@ std::function<Layer()> find_builtin(const std::string& class_name) {
   static const std::map<std::string, Blank> builtins = [] {
     std::map<std::string, Blank> all;
     for (const Family& family :
-         {activation_family(), convolution_family(), core_family(), input_family(), merging_family(),
-          normalization_family(), pooling_family(), reshaping_family()}) {
+         {activation_family(), convolution_family(), core_family(), image_family(), input_family(),
+          merging_family(), normalization_family(), pooling_family(), reshaping_family()}) {
       all.insert(family.begin(), family.end());
     }
     return all;

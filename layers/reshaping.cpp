@@ -1,7 +1,6 @@
 #include "spool/layers/reshaping.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "spool/autograd/ops.hpp"
 #include "spool/layers/families.hpp"
@@ -152,26 +151,6 @@ class BorderLayer final : public BuiltinLayer {
   std::vector<Ints> axes_;
 };
 
-/// Interpolates between cell centres, and holds the outermost values beyond them.
-Tensor stretch_linearly(const Tensor& x, int axis, Index factor) {
-  const Index last = x.shape()[axis] - 1;
-  const Index length = x.shape()[axis] * factor;
-  std::vector<std::int32_t> below;
-  std::vector<std::int32_t> above;
-  std::vector<double> fractions;
-  for (Index i = 0; i < length; ++i) {
-    const double centre = (static_cast<double>(i) + 0.5) / static_cast<double>(factor) - 0.5;
-    const double position = std::clamp(centre, 0.0, static_cast<double>(last));
-    below.push_back(static_cast<std::int32_t>(std::floor(position)));
-    above.push_back(static_cast<std::int32_t>(std::ceil(position)));
-    fractions.push_back(position - below.back());
-  }
-  const Tensor fraction =
-      ops::cast(Tensor(Shape::filled(x.rank(), 1).with(axis, length), fractions), x.dtype());
-  return ops::take(x, Tensor({length}, below), axis) * (1 - fraction) +
-         ops::take(x, Tensor({length}, above), axis) * fraction;
-}
-
 class UpSamplingLayer final : public BuiltinLayer {
  public:
   UpSamplingLayer(int rank, const Ints& size, const UpSamplingOptions& options)
@@ -204,10 +183,11 @@ class UpSamplingLayer final : public BuiltinLayer {
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     expect_spatial_rank(x.shape(), rank_);
+    if (bilinear_) return ops::image::resize(x, output_shape(x.shape()).slice(1, 3));
     Tensor y = x;
     for (int axis = rank_; axis >= 1; --axis) {
       const Index factor = size_[axis - 1];
-      if (factor > 1) y = bilinear_ ? stretch_linearly(y, axis, factor) : ops::repeat(y, factor, axis);
+      if (factor > 1) y = ops::repeat(y, factor, axis);
     }
     return y;
   }
