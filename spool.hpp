@@ -18,6 +18,7 @@
 #include "spool/layers/convolution.hpp"
 #include "spool/layers/core.hpp"
 #include "spool/layers/gradcheck.hpp"
+#include "spool/layers/image.hpp"
 #include "spool/layers/layer.hpp"
 #include "spool/layers/merging.hpp"
 #include "spool/layers/normalization.hpp"
@@ -39,3 +40,5 @@
 
 #include "spool/models/callbacks.hpp"
 #include "spool/models/model.hpp"
+
+#include "spool/plots/plots.hpp"
