@@ -8,7 +8,7 @@
 namespace spool {
 namespace {
 
-constexpr Index bar_width = 20;
+constexpr Index bar_width = 10;
 constexpr std::chrono::milliseconds between_draws{50};
 constexpr std::string_view erase_line = "\r\x1b[K";
 
@@ -46,22 +46,22 @@ Progress::~Progress() {
 }
 
 std::string Progress::line(const Logs& logs, bool finished) const {
-  const Index total = finished ? step_ : steps_.value_or(0);
-  std::string text = fmt::format("{} - {}/{}", title_, step_, total > 0 ? fmt::to_string(total) : "?");
-  if (animated_ && total > 0) {
-    const auto filled = static_cast<std::size_t>(bar_width * std::min(step_, total) / total);
-    text += fmt::format(" [{:<{}}]", std::string(filled, '='), bar_width);
-  }
-
   using Seconds = std::chrono::duration<double>;
-  const double each =
-      Seconds(last_step_ - start_).count() / static_cast<double>(std::max<Index>(1, step_ - first_step_));
+  const auto taken = static_cast<double>(std::max<Index>(1, step_ - first_step_));
+  const double each = Seconds(last_step_ - start_).count() / taken;
+
+  std::string text = fmt::format("{} - {}/", title_, step_);
   if (finished) {
-    text += " - " + duration_text(Seconds(Clock::now() - start_).count());
-  } else if (total > step_) {
-    text += fmt::format(" - {} left", duration_text(each * static_cast<double>(total - step_)));
+    text += fmt::format("{} - {} - {}/step", step_, duration_text(Seconds(Clock::now() - start_).count()),
+                        duration_text(each));
+  } else if (steps_ >= step_) {
+    // Short, so that the loss and a metric fit in 80 columns.
+    const std::string filled(static_cast<std::size_t>(bar_width * step_ / *steps_), '=');
+    text += fmt::format("{} [{:<{}}] {} left", *steps_, filled, bar_width,
+                        duration_text(each * static_cast<double>(*steps_ - step_)));
+  } else {
+    text += "?";
   }
-  text += fmt::format(" - {}/step", duration_text(each));
   return logs.begin() == logs.end() ? text : fmt::format("{} - {}", text, logs);
 }
 
