@@ -40,5 +40,4 @@
 
 #include "spool/models/callbacks.hpp"
 #include "spool/models/model.hpp"
-
-#include "spool/plots/plots.hpp"
+#include "spool/models/profile.hpp"

@@ -9,3 +9,7 @@ spool_add_warnings(bench_kernels)
 add_executable(bench_ops ops.cpp)
 target_link_libraries(bench_ops PRIVATE spool::spool)
 spool_add_warnings(bench_ops)
+
+add_executable(bench_network network.cpp)
+target_link_libraries(bench_network PRIVATE spool::spool)
+spool_add_warnings(bench_network)

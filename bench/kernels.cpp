@@ -71,13 +71,13 @@ void add_passes(const Peak& peak, const Shape& shape) {
   }
   add(fmt::format("batch norm {}", shape), 3 * bytes, peak, [=] {
     return [=, x = values(shape)] {
-      kernels::normalize(x, kernels::normalizer(kernels::moments(x), {}, {}, 1e-3), {}, relu);
+      kernels::normalize({x, kernels::normalizer(kernels::moments(x), {}, {}, 1e-3), relu});
     };
   });
   add(fmt::format("batch norm gradient {}", shape), 5 * bytes, peak, [=] {
     const Tensor x = values(shape);
     return [=, dy = values(shape), norm = kernels::normalizer(kernels::moments(x), {}, {}, 1e-3)] {
-      kernels::input_gradient(kernels::normalize_backward(x, norm, relu, {}, dy, true));
+      kernels::input_gradient(kernels::normalize_backward({x, norm, relu, true}, {}, dy));
     };
   });
   add(fmt::format("tanh {}", shape), 2 * bytes, peak, [=] { return [x = values(shape)] { ops::tanh(x); }; });

@@ -35,26 +35,27 @@ void update_moving_average(Tensor& moving, const Tensor& batch, double momentum)
 /// Whether the kernels below can apply this activation: none, or a ReLU without a leak.
 bool is_clamp(const Pointwise& activation);
 
-/// activation(normalized x + residual); `residual` may be undefined.
-Tensor normalize(const Tensor& x, const Normalizer& norm, const Tensor& residual,
-                 const Pointwise& activation);
+/// activation(norm(x)), not yet computed.
+struct Normalized {
+  Tensor x{};
+  Normalizer norm{};
+  Pointwise activation{};
+  bool batch_statistics = false;  ///< whether `norm` was made from the moments of `x`
+};
 
-/// The gradients of `normalize`, but for that of `x`, of which it holds the makings.
+/// Computes it, with `residual`, which may be undefined, added before the activation.
+Tensor normalize(const Normalized& value, const Tensor& residual = {});
+
+/// The gradients of a Normalized value, but for that of its `x`, of which this holds the makings.
 struct BatchNormGradient {
   Tensor gamma{};
   Tensor beta{};
-  Tensor dy{};  ///< with a residual, that one's gradient; it then has passed the activation
-
-  Tensor x{};
-  Normalizer norm{};
-  Pointwise activation{};  ///< what `dy` has yet to pass
-  bool batch_statistics = false;
+  Tensor dy{};         ///< with a residual, that one's gradient
+  Normalized value{};  ///< its activation is what `dy` has yet to pass
 };
 
-/// `y` is the result if a residual was added, and else undefined. `batch_statistics` says that `norm` was
-/// made from the moments of `x`.
-BatchNormGradient normalize_backward(const Tensor& x, const Normalizer& norm, const Pointwise& activation,
-                                     const Tensor& y, const Tensor& dy, bool batch_statistics);
+/// `y` is the result if a residual was added, and else undefined.
+BatchNormGradient normalize_backward(const Normalized& value, const Tensor& y, const Tensor& dy);
 
 Tensor input_gradient(const BatchNormGradient& gradient);
 

@@ -11,16 +11,23 @@
 namespace spool::kernels {
 
 /// The geometry of a convolution. With no spatial axes it is a dense layer.
-struct Conv {
+struct Geometry {
   Window window{};
   Index batch = 0;
   Index channels = 0;
   Index filters = 0;
   Index groups = 1;
+};
+
+/// That, with the shapes of its tensors.
+struct Conv : Geometry {
   Shape input{};
   Shape kernel{};
   Shape output{};
 };
+
+/// What a convolution reads: a tensor, or a batch norm's result that is worked out as it is needed.
+using ConvInput = std::variant<Tensor, Normalized>;
 
 /// What follows a convolution while its result is still in the cache, in this order. Each may be absent.
 struct ConvEpilogue {
@@ -47,7 +54,8 @@ struct ConvResult {
   ActivationGradient way_back{};
 };
 
-ConvResult conv(const Conv& conv, const Tensor& x, const Tensor& kernel, const ConvEpilogue& epilogue = {});
+ConvResult conv(const Conv& conv, const ConvInput& x, const Tensor& kernel,
+                const ConvEpilogue& epilogue = {});
 
 /// What turns an incoming gradient into that of the convolution's own output, a few samples at a time.
 using ConvPrologue = std::variant<ActivationGradient, BatchNormGradient>;
@@ -59,9 +67,13 @@ struct ConvParts {
   T bias{};
 };
 
+struct ConvGradients : ConvParts<Tensor> {
+  BatchNormGradient norm{};  ///< of a Normalized input, with `x` as its `dy`
+};
+
 /// The gradients that are `wanted`. `x` is read only for the kernel's, and `kernel` only for that of `x`.
-ConvParts<Tensor> conv_backward(const Conv& conv, const Tensor& x, const Tensor& kernel, const Tensor& dy,
-                                ConvParts<bool> wanted, const ConvPrologue& prologue = {});
+ConvGradients conv_backward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const Tensor& dy,
+                            ConvParts<bool> wanted, const ConvPrologue& prologue = {});
 
 /// The gradient of `x` alone, for use as a forward pass: an outlier in `dy` spoils only its own windows.
 Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel);

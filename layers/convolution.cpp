@@ -64,8 +64,9 @@ class Convolution : public BuiltinLayer {
   }
 
   std::optional<BlockPart> block_part() const final {
-    return BlockPart{BlockPart::Stage::linear, options_.activation};
+    return BlockPart{BlockPart::Stage::linear, options_.activation, works_on_input()};
   }
+  virtual bool works_on_input() const { return false; }
 
  protected:
   /// Returns the number of output channels.
@@ -151,6 +152,7 @@ class ConvTransposeLayer final : public Convolution<ConvTransposeOptions> {
     if (options_.output_padding.rank() == 1)
       options_.output_padding = Shape::filled(rank_, options_.output_padding[0]);
   }
+  bool works_on_input() const override { return true; }
   void fill_block(Tensor& x, ops::Block& /*block*/, bool /*training*/) const override {
     x = ops::conv_transpose(x, kernel_, transposed_window());
     if (bias_.defined()) x += bias_;
@@ -221,6 +223,7 @@ class SeparableConvLayer final : public Convolution<SeparableConvOptions> {
     expect_positive("filters", filters_);
     expect_positive("depth_multiplier", options_.depth_multiplier);
   }
+  bool works_on_input() const override { return true; }
   void fill_block(Tensor& x, ops::Block& block, bool /*training*/) const override {
     x = ops::depthwise_conv(x, kernel_, window());
     block.linear = {pointwise_kernel_, bias_};

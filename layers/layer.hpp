@@ -149,6 +149,7 @@ struct BlockPart {
 
   Stage stage = Stage::none;
   ActivationFunction activation{};
+  bool works_on_input = false;  ///< whether fill_block computes with `x`
 };
 
 /// What a layer does. Derive from it, make weights in build() and compute in call():

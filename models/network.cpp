@@ -203,7 +203,8 @@ const Plan& Network::plan(bool logits) const {
   return logits ? logits_plan_ : plan_;
 }
 
-std::vector<Tensor> Network::run(std::span<const Tensor> inputs, bool training, bool logits) const {
+std::vector<Tensor> Network::run(std::span<const Tensor> inputs, bool training, bool logits,
+                                 const Plan::Observer& observer) const {
   const Plan& steps = plan(logits);
   expect_input_count(inputs.size());
   std::vector<Tensor> values;
@@ -219,7 +220,7 @@ std::vector<Tensor> Network::run(std::span<const Tensor> inputs, bool training, 
     if (x.dtype() != declared.dtype) x = ops::cast(x, declared.dtype);
   }
   try {
-    return steps.run(std::move(values), training);
+    return steps.run(std::move(values), training, observer);
   } catch (const Error&) {
     // A fused step cannot tell which of its layers a size does not fit, but the layers can.
     std::vector<Shape> shapes;

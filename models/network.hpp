@@ -48,7 +48,8 @@ class Network final : public LayerBase {
   const std::vector<SymbolicTensor>& outputs() const;
   const Plan& plan(bool logits) const;
   /// Checks the inputs and casts them, then runs the plan.
-  std::vector<Tensor> run(std::span<const Tensor> inputs, bool training, bool logits) const;
+  std::vector<Tensor> run(std::span<const Tensor> inputs, bool training, bool logits,
+                          const Plan::Observer& observer = {}) const;
 
   void set_fusion(bool enabled);
 

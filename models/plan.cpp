@@ -27,6 +27,7 @@ class Planner {
     count_readers();
     if (options.fuse) fuse();
     std::erase_if(plan_.steps, [](const Step& step) { return step.layer == nullptr; });
+    if (options.fuse) link_blocks();
     assign_slots(graph.input_count);
     return std::move(plan_);
   }
@@ -114,6 +115,17 @@ class Planner {
     }
   }
 
+  void link_blocks() {
+    for (std::size_t i = 0; i + 1 < plan_.steps.size(); ++i) {
+      Step& step = plan_.steps[i];
+      const Step& next = plan_.steps[i + 1];
+      if (step.stages.empty() || next.stages.empty() || step.layer->dtype() != next.layer->dtype()) continue;
+      const bool is_norm = step.stages.back()->block_part()->stage == Stage::norm;
+      step.hands_on = is_norm && next.inputs[0] == step.outputs[0] && values_[step.outputs[0]].readers == 1 &&
+                      !next.layer->block_part()->works_on_input;
+    }
+  }
+
   bool is_ready(std::size_t id, std::size_t step) const {
     return values_[id].step == no_step || values_[id].step < step;
   }
@@ -147,7 +159,10 @@ class Planner {
   std::vector<Value> values_;
 };
 
-void run_step(const Step& step, std::vector<Tensor>& slots, bool training) {
+/// A block that `waits` joins those in `waiting` and passes its input along, for a later step to run them
+/// all.
+void run_step(const Step& step, std::vector<Tensor>& slots, bool training, std::vector<ops::Block>& waiting,
+              bool waits) {
   const DType dtype = step.layer->dtype();
   const auto input = [&](std::size_t i) {
     const Tensor& x = slots[step.inputs[i]];
@@ -165,10 +180,12 @@ void run_step(const Step& step, std::vector<Tensor>& slots, bool training) {
     slots[step.outputs[0]] = step.activation(input(0));
   } else {
     Tensor x = input(0);
-    ops::Block block{.activation = step.activation.pointwise()};
+    ops::Block& block = waiting.emplace_back();
+    block.activation = step.activation.pointwise();
     if (step.inputs.size() == 2) block.residual = input(1);
     for (const LayerBase* stage : step.stages) stage->fill_block(x, block, training);
-    slots[step.outputs[0]] = ops::block(x, block);
+    slots[step.outputs[0]] = waits ? std::move(x) : ops::blocks(std::move(x), waiting);
+    if (!waits) waiting.clear();
   }
 }
 
@@ -176,11 +193,14 @@ void run_step(const Step& step, std::vector<Tensor>& slots, bool training) {
 
 Plan make_plan(const Graph& graph, const PlanOptions& options) { return Planner().plan(graph, options); }
 
-std::vector<Tensor> Plan::run(std::vector<Tensor> inputs, bool training) const {
+std::vector<Tensor> Plan::run(std::vector<Tensor> inputs, bool training, const Observer& observer) const {
   std::vector<Tensor> slots = std::move(inputs);
   slots.resize(slot_count);
+  std::vector<ops::Block> waiting;
   for (const Step& step : steps) {
-    detail::in_layer(*step.layer, [&] { run_step(step, slots, training); });
+    const bool waits = step.hands_on && training && !observer;
+    detail::in_layer(*step.layer, [&] { run_step(step, slots, training, waiting, waits); });
+    if (observer) observer(step, slots[step.outputs[0]]);
     for (const std::size_t slot : step.freed) slots[slot] = {};
   }
   std::vector<Tensor> results;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 #include "spool/models/graph.hpp"
@@ -27,6 +28,8 @@ struct Plan {
     std::vector<std::size_t> inputs{};
     std::vector<std::size_t> outputs{};
     std::vector<std::size_t> freed{};
+
+    bool hands_on = false;  ///< only the next block reads the output, so in training the two run as one op
   };
 
   std::vector<Step> steps;
@@ -35,7 +38,10 @@ struct Plan {
   /// What was left off each output for the sake of `logits`, or "linear".
   std::vector<ActivationFunction> left_off;
 
-  std::vector<Tensor> run(std::vector<Tensor> inputs, bool training) const;
+  /// Sees the first output of each step as it is made, and may replace it.
+  using Observer = std::function<void(const Step& step, Tensor& output)>;
+
+  std::vector<Tensor> run(std::vector<Tensor> inputs, bool training, const Observer& observer = {}) const;
 };
 
 Plan make_plan(const Graph& graph, const PlanOptions& options = {});

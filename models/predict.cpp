@@ -1,5 +1,7 @@
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/tape.hpp"
+#include "spool/kernels/threads.hpp"
+#include "spool/models/network.hpp"
 #include "spool/models/passes.hpp"
 
 namespace spool {
@@ -33,6 +35,30 @@ void store_rows(const Tensor& part, Tensor& whole, Index first) {
   std::ranges::copy(part.bytes(), rows.mutable_bytes().begin());
 }
 
+/// The elements in the largest value that one sample makes, as far as the graph knows them.
+Index largest_value(const Graph& graph) {
+  Index largest = 1;
+  for (const Graph::Value& value : graph.values) {
+    const Shape sample = value.shape.slice(1);
+    if (std::ranges::count(sample, None) == 0) largest = std::max(largest, sample.size());
+  }
+  for (const Layer& layer : graph.layers) {
+    if (const Network* nested = layer.as<Network>())
+      largest = std::max(largest, largest_value(nested->graph()));
+  }
+  return largest;
+}
+
+/// How many samples a thread takes through the whole model: as many as stay in its cache, or enough to
+/// make reading the largest weight worth while. The thread count has no say, so it changes no result.
+Index samples_together(const Model& model, const Tensors& x, Index batch_size) {
+  constexpr Index cached_elements = 64 << 10;
+  Index room = cached_elements;
+  for (const Variable& weight : model.weights()) room = std::max(room, weight.shape().size());
+  const Index each = std::max(largest_value(model.as<Network>()->graph()), x[0].shape().slice(1).size());
+  return ceil_div(batch_size, ceil_div(batch_size * each, std::max(room, each)));
+}
+
 std::vector<Tensor> predict_tensors(const Model& model, const Tensors& x, const PredictOptions& options) {
   require_positive("batch_size", options.batch_size);
   require_positive("steps", options.steps);
@@ -43,15 +69,31 @@ std::vector<Tensor> predict_tensors(const Model& model, const Tensors& x, const 
   samples = std::min(samples, steps * batch_size);
 
   Progress progress(options.verbose, "Predict", steps);
+  if (!model.built()) predict_rows(model, x, 0, 1);
+  const bool side_by_side = model.is_samplewise();
+  const Index together = side_by_side ? samples_together(model, x, batch_size) : batch_size;
+  const Index tasks = ceil_div(samples, together);
+  const Index wave = side_by_side ? 16 * num_threads() : 1;
+
   std::vector<Tensor> outputs;
-  for (Index first = 0; first < samples; first += batch_size) {
-    const std::vector<Tensor> parts = predict_rows(model, x, first, std::min(batch_size, samples - first));
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      if (first == 0)
-        outputs.push_back(Tensor::uninitialized(parts[i].shape().with(0, samples), parts[i].dtype()));
-      store_rows(parts[i], outputs[i], first);
+  for (Index first_task = 0, steps_done = 0; first_task < tasks; first_task += wave) {
+    std::vector<std::vector<Tensor>> parts(static_cast<std::size_t>(std::min(wave, tasks - first_task)));
+    Index first = first_task * together;
+    const auto predict_part = [&](Index i) {
+      const Index start = first + i * together;
+      parts.data()[i] = predict_rows(model, x, start, std::min(together, samples - start));
+    };
+    side_by_side ? kernels::for_each_task(std::ssize(parts), predict_part) : predict_part(0);
+
+    for (const std::vector<Tensor>& part : parts) {
+      for (std::size_t i = 0; i < part.size(); ++i) {
+        if (first == 0)
+          outputs.push_back(Tensor::uninitialized(part[i].shape().with(0, samples), part[i].dtype()));
+        store_rows(part[i], outputs[i], first);
+      }
+      first += together;
     }
-    progress.advance();
+    for (; steps_done < std::min(steps, ceil_div(first, batch_size)); ++steps_done) progress.advance();
   }
   progress.finish();
   return outputs;

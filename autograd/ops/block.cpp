@@ -113,59 +113,129 @@ Tensor fused_linear(const Inputs& in, const Block& stages, Stage end, bool track
       });
 }
 
-/// The stages before `end` in a batch norm's one pass. A convolution before it measures the moments as it
-/// goes, and on the way back takes the norm's gradient without that ever being stored whole.
-Tensor fused_norm(const Inputs& in, const Block& stages, Stage end) {
-  const BatchNorm& stage = *stages.norm;
-  kernels::ConvResult linear{in.x};
-  if (in.conv)
-    linear = kernels::conv(*in.conv, in.x, in.kernel, {.bias = in.bias, .moments = stage.training});
-  if (!in.conv && stage.training) linear.moments = kernels::moments(in.x);
-  if (stage.training) move_towards(stage, linear.moments);
+/// Batch norms with a convolution before each (the first may lack it), as one op. A convolution measures
+/// the moments of its output as it goes, and normalizes its input as it reads it. On the way back it does
+/// the like, so only the convolutions' own results are ever stored.
+class NormChain {
+ public:
+  bool empty() const { return links_.empty(); }
+  /// The last norm's input, which stands in for its result where only the shape matters.
+  const Tensor& stand_in() const { return value_.x; }
 
-  const auto norm = kernels::normalizer(stage.training ? linear.moments : moving_moments(stage), in.gamma,
-                                        in.beta, stage.epsilon);
-  const Tensor residual = end > Stage::residual ? in.residual : Tensor();
-  const kernels::Pointwise activation = end > Stage::activation ? stages.activation : kernels::Pointwise{};
-  const Tensor y = kernels::normalize(linear.y, norm, residual, activation);
-  return record(
-      y, {in.x, in.kernel, in.bias, in.gamma, in.beta, residual},
-      [conv = in.conv, x = in.x, kernel = in.kernel, gamma = in.gamma, z = linear.y, norm, activation,
-       training = stage.training, y = residual.defined() ? y : Tensor()](const Tensor& dy, Needs needs) {
-        const auto step = kernels::normalize_backward(z, norm, activation, y, dy, training);
-        const kernels::ConvParts<bool> wanted{needs[0] != 0, needs[1] != 0, needs[2] != 0};
-        kernels::ConvParts<Tensor> d;
-        if (conv) d = kernels::conv_backward(*conv, x, kernel, dy, wanted, step);
-        if (!conv && wanted.x) d.x = kernels::input_gradient(step);
-        return not_differentiable("batch norm", {d.x, d.kernel, d.bias, step.gamma, step.beta, step.dy},
-                                  {dy, x, kernel, gamma});
-      });
+  void add(const Inputs& in, const BatchNorm& norm, const kernels::Pointwise& activation) {
+    if (empty()) sources_.push_back(in.x);
+    sources_.insert(sources_.end(), {in.kernel, in.bias, in.gamma, in.beta});
+    links_.push_back({in.conv, empty() ? kernels::ConvInput(in.x) : value_, in.kernel});
+
+    kernels::ConvResult linear{in.x};
+    if (in.conv)
+      linear = kernels::conv(*in.conv, links_.back().input, in.kernel,
+                             {.bias = in.bias, .moments = norm.training});
+    if (!in.conv && norm.training) linear.moments = kernels::moments(in.x);
+    if (norm.training) move_towards(norm, linear.moments);
+    const kernels::Moments moments = norm.training ? linear.moments : moving_moments(norm);
+    value_ = {linear.y, kernels::normalizer(moments, in.gamma, in.beta, norm.epsilon), activation,
+              norm.training};
+  }
+
+  Tensor finish(const Tensor& residual) && {
+    Tensor y = kernels::normalize(value_, residual);
+    sources_.push_back(residual);
+    const std::vector<TensorRef> sources(sources_.begin(), sources_.end());
+    if (!spool::detail::is_tracked(sources)) return y;
+    spool::detail::record(
+        y, sources,
+        [links = std::move(links_), value = value_, read = std::vector(sources_.begin(), sources_.end() - 1),
+         y = residual.defined() ? y : Tensor()](const Tensor& dy, Needs needs) {
+          Gradients gradients = backward(links, kernels::normalize_backward(value, y, dy), needs);
+          for (const Tensor& source : read)
+            gradients = not_differentiable("batch norm", std::move(gradients), {dy, source});
+          return gradients;
+        });
+    return y;
+  }
+
+ private:
+  struct Link {
+    std::optional<kernels::Conv> conv;
+    kernels::ConvInput input;
+    Tensor kernel;
+  };
+
+  static Gradients backward(const std::vector<Link>& links, kernels::BatchNormGradient step, Needs needs) {
+    Gradients gradients(needs.size());
+    gradients.back() = step.dy;
+    for (std::size_t i = links.size(); i-- > 0;) {
+      const Link& link = links[i];
+      const std::size_t first = 1 + 4 * i;  // of this link's weights among the sources
+      const kernels::ConvParts<bool> wanted{std::ranges::any_of(needs.first(first), std::identity()),
+                                            needs[first] != 0, needs[first + 1] != 0};
+      kernels::ConvGradients d;
+      if (link.conv) d = kernels::conv_backward(*link.conv, link.input, link.kernel, step.dy, wanted, step);
+      if (!link.conv && wanted.x) d.x = kernels::input_gradient(step);
+      std::ranges::copy(std::array{d.kernel, d.bias, step.gamma, step.beta}, &gradients[first]);
+      if (i == 0) gradients[0] = d.x;
+      if (!wanted.x) break;
+      step = std::move(d.norm);
+    }
+    return gradients;
+  }
+
+  std::vector<Link> links_;
+  std::vector<Tensor> sources_;  // the input, four weights for each link, and the residual
+  kernels::Normalized value_;
+};
+
+/// Whether the convolution of `next` can read the result of `stages` without its being stored.
+bool hands_on(const Block& stages, const Block& next, Index channels) {
+  if (stages.residual.defined() || stages.pool || !kernels::is_clamp(stages.activation)) return false;
+  return next.linear && next.norm && next.norm->training &&
+         detail::depth_multiplier(channels, next.linear->kernel.shape()) == 1;
+}
+
+/// The first stage that a fused kernel cannot take: a batch norm's if it `normalizes`, else a convolution's.
+Stage first_unfused(const Inputs& in, const Block& stages, bool normalizes, bool tracked) {
+  const Tensor& residual = in.residual;
+  if (residual.defined() &&
+      (residual.shape() != in.shape() || residual.dtype() != in.x.dtype() || (tracked && !normalizes))) {
+    return Stage::residual;
+  }
+  if (normalizes ? !kernels::is_clamp(stages.activation)
+                 : tracked && !kernels::slope_from_output(stages.activation)) {
+    return Stage::activation;
+  }
+  return normalizes || in.kernel.rank() == 2 ? Stage::pool : Stage::end;
 }
 
 }  // namespace
 
-Tensor block(const Tensor& inputs, const Block& stages) {
-  const Inputs in(inputs, stages);
-  if (needs_composed_twin() || (!stages.linear && !stages.norm) || in.x.size() == 0) {
-    return composed(in.x, in, stages, Stage::linear);
-  }
-  const bool tracked = in.are_tracked();
-  const bool normalizes = stages.norm && (stages.norm->training || tracked || !stages.linear);
+Tensor block(const Tensor& inputs, const Block& stages) { return blocks(inputs, {&stages, 1}); }
 
-  // The first stage that the fused kernel cannot take.
-  Stage end = Stage::end;
-  if (normalizes || in.kernel.rank() == 2) end = Stage::pool;
-  if (normalizes ? !kernels::is_clamp(stages.activation)
-                 : tracked && !kernels::slope_from_output(stages.activation)) {
-    end = Stage::activation;
+Tensor blocks(Tensor x, std::span<const Block> list) {
+  NormChain chain;
+  for (; !list.empty(); list = list.subspan(1)) {
+    const Block& stages = list[0];
+    const Inputs in(x, stages);
+    if (needs_composed_twin() || (!stages.linear && !stages.norm) || x.size() == 0) {
+      x = composed(in.x, in, stages, Stage::linear);
+      continue;
+    }
+    const bool tracked = in.are_tracked();
+    const bool normalizes = stages.norm && (stages.norm->training || tracked || !stages.linear);
+    const Stage end = first_unfused(in, stages, normalizes, tracked);
+    if (!normalizes) {
+      x = composed(fused_linear(in, stages, end, tracked), in, stages, end);
+      continue;
+    }
+    chain.add(in, *stages.norm, end > Stage::activation ? stages.activation : kernels::Pointwise{});
+    if (list.size() > 1 && hands_on(stages, list[1], in.shape()[-1])) {
+      x = chain.stand_in();
+    } else {
+      x = composed(std::exchange(chain, {}).finish(end > Stage::residual ? in.residual : Tensor()), in,
+                   stages, end);
+    }
   }
-  const Tensor& residual = in.residual;
-  if (residual.defined() &&
-      (residual.shape() != in.shape() || residual.dtype() != in.x.dtype() || (tracked && !normalizes))) {
-    end = Stage::residual;
-  }
-  return composed(normalizes ? fused_norm(in, stages, end) : fused_linear(in, stages, end, tracked), in,
-                  stages, end);
+  return x;
 }
 
 }  // namespace spool::ops

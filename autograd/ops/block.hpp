@@ -4,7 +4,7 @@
 // model's plan joins the parts of neighbouring layers.
 
 #include <optional>
-#include <variant>
+#include <span>
 
 #include "spool/autograd/ops/window.hpp"
 #include "spool/autograd/variable.hpp"
@@ -47,5 +47,9 @@ struct Block {
 
 /// Runs the stages in as few passes over memory as their kinds allow.
 Tensor block(const Tensor& inputs, const Block& stages);
+
+/// Runs blocks one after another. In training, a batch norm's result that only the next convolution reads
+/// is then never stored, which halves the memory that the pair holds and moves.
+Tensor blocks(Tensor x, std::span<const Block> list);
 
 }  // namespace spool::ops

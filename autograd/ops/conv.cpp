@@ -40,9 +40,10 @@ ConvInput prepare_conv(std::string_view prefix, const Tensor& inputs, const Tens
                        const ConvOptions& options) {
   check_dtype(prefix, "kernel", kernel, inputs);
   const kernels::Conv conv = conv_geometry(prefix, inputs.shape(), kernel.shape(), options);
-  if (conv.groups == 1 || conv.groups != conv.channels || conv.groups == conv.filters) return {conv, inputs};
+  const Index multiplier = depth_multiplier(conv.channels, conv.kernel);
+  if (multiplier == 1) return {conv, inputs};
   // With a channel for each filter, a depth multiplier runs on the depthwise kernel too.
-  return prepare_conv(prefix, repeat(inputs, conv.filters / conv.channels, -1), kernel, options);
+  return prepare_conv(prefix, repeat(inputs, multiplier, -1), kernel, options);
 }
 
 }  // namespace detail

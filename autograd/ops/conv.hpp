@@ -12,6 +12,11 @@ struct ConvInput {
   Tensor x;
 };
 
+/// How many filters read each channel and no other, or 1 if the kernel is not depthwise.
+inline Index depth_multiplier(Index channels, const Shape& kernel) {
+  return channels > 1 && kernel.rank() > 2 && kernel[-2] == 1 ? kernel[-1] / channels : 1;
+}
+
 /// Checks the arguments, and brings the input into the form that the kernels are fastest on.
 ConvInput prepare_conv(std::string_view prefix, const Tensor& inputs, const Tensor& kernel,
                        const ConvOptions& options);

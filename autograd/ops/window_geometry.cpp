@@ -82,8 +82,8 @@ kernels::Conv dense_geometry(const Shape& inputs, const Shape& kernel) {
     fail("the input's last axis must have size {}, as the kernel {} has; received {}", kernel[0], kernel,
          inputs);
   }
-  return {{},     inputs.slice(0, -1).size(), kernel[0], kernel[1], 1, inputs,
-          kernel, inputs.with(-1, kernel[1])};
+  return {
+      {{}, inputs.slice(0, -1).size(), kernel[0], kernel[1], 1}, inputs, kernel, inputs.with(-1, kernel[1])};
 }
 
 kernels::Window pool_window(const Shape& inputs, const Ints& pool_size, const PoolOptions& options) {
@@ -125,8 +125,10 @@ kernels::Conv conv_geometry(std::string_view prefix, const Shape& inputs, const 
           kernel, kernel[-2], kernel[-1], inputs);
     }
     const kernels::Window window = slide(inputs, "kernel", kernel.slice(0, -2), options);
-    return {window, inputs[0], channels, kernel[-1],
-            groups, inputs,    kernel,   output_shape(inputs, window, kernel[-1])};
+    return {{window, inputs[0], channels, kernel[-1], groups},
+            inputs,
+            kernel,
+            output_shape(inputs, window, kernel[-1])};
   });
 }
 
@@ -146,7 +148,8 @@ kernels::Conv conv_transpose_geometry(std::string_view prefix, const Shape& inpu
     if (extra.rank() > 1 && extra.rank() != rank)
       fail("output_padding must be one integer or {}; received {}", rank, extra);
 
-    kernels::Conv conv{{}, inputs[0], kernel[-2], kernel[-1], 1, inputs.with(-1, kernel[-2]), kernel, inputs};
+    kernels::Conv conv{
+        {{}, inputs[0], kernel[-2], kernel[-1], 1}, inputs.with(-1, kernel[-2]), kernel, inputs};
     for (int i = 0; i < rank; ++i) {
       WindowAxis& axis =
           axis_of(conv.window, rank, i) = {None, inputs[i + 1], kernel[i], strides[i], dilations[i]};

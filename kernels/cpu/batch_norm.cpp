@@ -1,16 +1,14 @@
-#include "spool/kernels/batch_norm.hpp"
+#include "spool/kernels/cpu/batch_norm.hpp"
 
 #include <cmath>
 
 #include "spool/kernels/cpu/buffer.hpp"
-#include "spool/kernels/cpu/channels.hpp"
 
 namespace spool::kernels {
 namespace {
 
 using cpu::ChannelRows;
 using cpu::elements_of;
-namespace simd = cpu::simd;
 
 /// A tensor of `value(c)` for each channel c.
 template <class T, class Value>
@@ -21,33 +19,87 @@ Tensor per_channel(Index channels, const Value& value) {
   return result;
 }
 
-/// A normalizer and its activation, repeated across a row as the jobs want them.
-template <class T>
-struct RowNormalizer {
-  RowNormalizer(const Normalizer& norm, const Pointwise& function)
-      : rows(norm.mean.size()),
-        mean(rows.repeat(norm.mean.data<T>())),
-        scale(rows.repeat(norm.scale.data<T>())),
-        beta(rows.repeat(norm.beta.data<T>())),
-        activation(function) {}
-
-  simd::Finish<T> finish(const T* residual = nullptr) const {
-    return {scale.data(), beta.data(), residual, activation.function == Function::relu,
-            static_cast<T>(activation.limit)};
-  }
-
-  simd::Upstream<T> upstream(const Tensor& x, const Tensor& y, const Tensor& dy, Index offset) const {
-    return {x.data<T>() + offset, mean.data(), finish(), elements_of<T>(y, offset), dy.data<T>() + offset};
-  }
-
-  ChannelRows rows;
-  std::vector<T> mean;
-  std::vector<T> scale;
-  std::vector<T> beta;
-  Pointwise activation;
-};
-
 }  // namespace
+
+namespace cpu {
+
+template <class T>
+NormalizedParts<T>::NormalizedParts(const Normalized& value)
+    : value_(value),
+      rows_(value.norm.mean.size()),
+      mean_(rows_.repeat(value.norm.mean.data<T>())),
+      scale_(rows_.repeat(value.norm.scale.data<T>())),
+      beta_(rows_.repeat(value.norm.beta.data<T>())) {}
+
+template <class T>
+simd::Finish<T> NormalizedParts<T>::finish(const T* residual) const {
+  const Pointwise& activation = value_.activation;
+  return {scale_.data(), beta_.data(), residual, activation.function == Function::relu,
+          static_cast<T>(activation.limit)};
+}
+
+template <class T>
+simd::Upstream<T> NormalizedParts<T>::upstream(Index offset, const T* y, const T* dy) const {
+  return {value_.x.template data<T>() + offset, mean_.data(), finish(nullptr), y, dy};
+}
+
+template <class T>
+void NormalizedParts<T>::write(Index first, Index size, const T* residual, T* y) const {
+  rows_.for_each_part(size, [&](Index at, simd::Rows part) {
+    simd::run(simd::Normalize<T>{part, value_.x.template data<T>() + first + at, mean_.data(),
+                                 finish(offset_or_null(residual, at)), y + at});
+  });
+}
+
+template <class T>
+std::vector<double> NormalizedParts<T>::sums(Index first, Index size, const T* dy, const T* y,
+                                             T* passed) const {
+  return rows_.sum<T>(size, [&](Index at, simd::Rows block, T* sums, T* products) {
+    simd::run(simd::NormalizeSums<T>{block, upstream(first + at, offset_or_null(y, at), dy + at), sums,
+                                     products, offset_or_null(passed, at)});
+  });
+}
+
+template <class T>
+BatchNormGradient NormalizedParts<T>::gradient(const std::vector<double>& sums, const Tensor& dy) const {
+  const Index channels = rows_.channels();
+  const double* totals = sums.data();
+  const T* inverse = value_.norm.inverse_deviation.template data<T>();
+  return {per_channel<T>(channels, [&](Index c) { return totals[channels + c] * inverse[c]; }),
+          per_channel<T>(channels, [&](Index c) { return totals[c]; }), dy, value_};
+}
+
+template <class T>
+InputGradientParts<T>::InputGradientParts(const BatchNormGradient& gradient)
+    : NormalizedParts<T>(gradient.value), dy_(gradient.dy.data<T>()) {
+  // Through the batch's mean and variance, each input also moves every other output of its channel.
+  const Normalized& value = gradient.value;
+  const Index channels = this->rows_.channels();
+  const T share = value.batch_statistics ? static_cast<T>(channels) / static_cast<T>(value.x.size()) : 0;
+  const T* beta = gradient.beta.data<T>();
+  const T* gamma = gradient.gamma.data<T>();
+  const T* inverse = value.norm.inverse_deviation.data<T>();
+  const auto repeated = [&](const auto& each) {
+    return this->rows_.repeat(per_channel<T>(channels, each).template data<T>());
+  };
+  offset_ = repeated([&](Index c) { return beta[c] * share; });
+  slope_ = repeated([&](Index c) { return gamma[c] * inverse[c] * share; });
+}
+
+template <class T>
+void InputGradientParts<T>::write(Index first, Index size, T* dx) const {
+  this->rows_.for_each_part(size, [&](Index at, simd::Rows part) {
+    simd::run(simd::NormalizeGradient<T>{part, this->upstream(first + at, nullptr, dy_ + first + at),
+                                         offset_.data(), slope_.data(), dx + at});
+  });
+}
+
+template class NormalizedParts<float>;
+template class NormalizedParts<double>;
+template class InputGradientParts<float>;
+template class InputGradientParts<double>;
+
+}  // namespace cpu
 
 Moments moments(const Tensor& x) {
   return visit_float("batch_norm", x.dtype(), [&]<class T>(T) {
@@ -92,76 +144,30 @@ bool is_clamp(const Pointwise& activation) {
          (activation.function == Function::relu && activation.alpha == 0);
 }
 
-Tensor normalize(const Tensor& x, const Normalizer& norm, const Tensor& residual,
-                 const Pointwise& activation) {
-  Tensor y = Tensor::uninitialized(x.shape(), x.dtype());
-  visit_float("batch_norm", x.dtype(), [&]<class T>(T) {
-    const RowNormalizer<T> row(norm, activation);
-    row.rows.for_each_part(x.size(), [&](Index offset, simd::Rows part) {
-      simd::run(simd::Normalize<T>{part, x.data<T>() + offset, row.mean.data(),
-                                   row.finish(elements_of<T>(residual, offset)),
-                                   y.mutable_data<T>() + offset});
-    });
+Tensor normalize(const Normalized& value, const Tensor& residual) {
+  Tensor y = Tensor::uninitialized(value.x.shape(), value.x.dtype());
+  visit_float("batch_norm", y.dtype(), [&]<class T>(T) {
+    cpu::NormalizedParts<T>(value).write(0, y.size(), elements_of<T>(residual), y.mutable_data<T>());
   });
   return y;
 }
 
-BatchNormGradient normalize_backward(const Tensor& x, const Normalizer& norm, const Pointwise& activation,
-                                     const Tensor& y, const Tensor& dy, bool batch_statistics) {
-  const bool passes_now = y.defined() && activation.function != Function::identity;
+BatchNormGradient normalize_backward(const Normalized& value, const Tensor& y, const Tensor& dy) {
+  const bool passes_now = y.defined() && value.activation.function != Function::identity;
   const Tensor passed = passes_now ? Tensor::uninitialized(dy.shape(), dy.dtype()) : Tensor();
-  return visit_float("batch_norm", x.dtype(), [&]<class T>(T) {
-    const RowNormalizer<T> row(norm, activation);
-    const std::vector<double> totals =
-        row.rows.template sum<T>(x.size(), [&](Index offset, simd::Rows block, T* sums, T* products) {
-          simd::run(simd::NormalizeSums<T>{block, row.upstream(x, y, dy, offset), sums, products,
-                                           elements_of<T>(passed, offset)});
-        });
-    const Index channels = row.rows.channels();
-    const double* sums = totals.data();
-    const T* inverse = norm.inverse_deviation.data<T>();
-    return BatchNormGradient{
-        .gamma = per_channel<T>(channels, [&](Index c) { return sums[channels + c] * inverse[c]; }),
-        .beta = per_channel<T>(channels, [&](Index c) { return sums[c]; }),
-        .dy = passes_now ? passed : dy,
-        .x = x,
-        .norm = norm,
-        .activation = passes_now ? Pointwise{} : activation,
-        .batch_statistics = batch_statistics};
+  BatchNormGradient result = visit_float("batch_norm", dy.dtype(), [&]<class T>(T) {
+    const cpu::NormalizedParts<T> parts(value);
+    return parts.gradient(parts.sums(0, dy.size(), dy.data<T>(), elements_of<T>(y), elements_of<T>(passed)),
+                          passes_now ? passed : dy);
   });
+  if (passes_now) result.value.activation = {};
+  return result;
 }
-
-template <class T>
-std::function<void(Index, Index, T*)> cpu::input_gradient_writer(const BatchNormGradient& gradient) {
-  RowNormalizer<T> row(gradient.norm, gradient.activation);
-  // Through the batch's mean and variance, each input also moves every other output of its channel.
-  const Index channels = row.rows.channels();
-  const T share =
-      gradient.batch_statistics ? static_cast<T>(channels) / static_cast<T>(gradient.x.size()) : 0;
-  const T* beta = gradient.beta.data<T>();
-  const T* gamma = gradient.gamma.data<T>();
-  const T* inverse = gradient.norm.inverse_deviation.data<T>();
-  const auto repeated = [&](const auto& value) {
-    return row.rows.repeat(per_channel<T>(channels, value).template data<T>());
-  };
-  std::vector<T> offset = repeated([&](Index c) { return beta[c] * share; });
-  std::vector<T> slope = repeated([&](Index c) { return gamma[c] * inverse[c] * share; });
-
-  return [&gradient, row = std::move(row), offset = std::move(offset), slope = std::move(slope)](
-             Index first, Index size, T* dx) {
-    row.rows.for_each_part(size, [&](Index at, simd::Rows part) {
-      simd::run(simd::NormalizeGradient<T>{part, row.upstream(gradient.x, {}, gradient.dy, first + at),
-                                           offset.data(), slope.data(), dx + at});
-    });
-  };
-}
-template std::function<void(Index, Index, float*)> cpu::input_gradient_writer(const BatchNormGradient&);
-template std::function<void(Index, Index, double*)> cpu::input_gradient_writer(const BatchNormGradient&);
 
 Tensor input_gradient(const BatchNormGradient& gradient) {
-  Tensor dx = Tensor::uninitialized(gradient.x.shape(), gradient.x.dtype());
+  Tensor dx = Tensor::uninitialized(gradient.dy.shape(), gradient.dy.dtype());
   visit_float("batch_norm", dx.dtype(), [&]<class T>(T) {
-    cpu::input_gradient_writer<T>(gradient)(0, dx.size(), dx.mutable_data<T>());
+    cpu::InputGradientParts<T>(gradient).write(0, dx.size(), dx.mutable_data<T>());
   });
   return dx;
 }

@@ -31,6 +31,26 @@ class Buffer {
   std::unique_ptr<T, Release> elements_{nullptr, Release{0}};
 };
 
+/// A buffer for uses of varying size.
+template <class T>
+class Scratch {
+ public:
+  /// Room for `size` elements. What was there may be lost.
+  T* reserve(Index size) {
+    if (size > size_) buffer_ = Buffer<T>(size_ = size);
+    return buffer_.data();
+  }
+
+ private:
+  Buffer<T> buffer_;
+  Index size_ = 0;
+};
+
+template <class T>
+T* offset_or_null(T* elements, Index offset) {
+  return elements ? elements + offset : nullptr;
+}
+
 /// The elements of `tensor` from `offset` on, or null if it is undefined. Write only to a new tensor.
 template <class T>
 T* elements_of(const Tensor& tensor, Index offset = 0) {

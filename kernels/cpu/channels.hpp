@@ -56,8 +56,4 @@ Moments merge(const std::vector<PartialMoments>& parts, Index channels, DType dt
 template <class T>
 void add_channel_sums(const ChannelRows& rows, const T* x, Index size, T* sums);
 
-/// A function that writes `size` elements of a batch norm's input gradient, from `offset` on, to `dx`.
-template <class T>
-std::function<void(Index offset, Index size, T* dx)> input_gradient_writer(const BatchNormGradient& gradient);
-
 }  // namespace spool::kernels::cpu

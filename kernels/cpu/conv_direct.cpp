@@ -2,6 +2,7 @@
 
 #include "spool/kernels/cpu/conv_algorithms.hpp"
 #include "spool/kernels/cpu/padding.hpp"
+#include "spool/kernels/cpu/parallel.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 
 namespace spool::kernels::cpu {
@@ -9,7 +10,7 @@ namespace {
 
 /// How the channels divide among products. A depthwise convolution is one product, lane by lane.
 struct Groups {
-  explicit Groups(const Conv& conv)
+  explicit Groups(const Geometry& conv)
       : depthwise(conv.groups > 1 && conv.groups == conv.channels && conv.groups == conv.filters),
         count(depthwise ? 1 : conv.groups),
         channels(conv.channels / count),
@@ -22,45 +23,6 @@ struct Groups {
   Index count;
   Index channels;
   Index filters;
-};
-
-/// The input with its padding, and the grids that walk it.
-struct PaddedInput {
-  explicit PaddedInput(const Conv& conv) : margins{input_of(conv), input_of(conv)} {
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      const WindowAxis& along = conv.window[axis];
-      margins.before[axis] = along.before;
-      margins.outer.extents[axis] = std::max(along.reach(), along.before + along.input);
-    }
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      const WindowAxis& along = conv.window[axis];
-      positions.nest({along.output, along.stride * margins.outer.step(axis)});
-      taps.nest({along.size, along.dilation * margins.outer.step(axis)});
-    }
-  }
-
-  Grid positions_of(Index samples) const { return Grid{{samples, margins.outer.size()}} * positions; }
-
-  Margins margins;
-  Grid positions;
-  Grid taps;
-};
-
-/// Samples as a product reads them: copied if they need margins, or room for a last whole vector.
-template <class T>
-class Readable {
- public:
-  Readable(const Margins& margins, const T* from, Index samples, bool depthwise) : data_(from) {
-    if (!margins.any() && (!depthwise || margins.inner.channels % simd::lane_count<T>() == 0)) return;
-    copy_ = Buffer<T>(samples * margins.outer.size());
-    pad(margins, from, samples, copy_.data());
-    data_ = copy_.data();
-  }
-  const T* data() const { return data_; }
-
- private:
-  Buffer<T> copy_;
-  const T* data_;
 };
 
 /// The inputs along one axis that the same taps reach: every `stride`-th from `first_input`.
@@ -101,7 +63,7 @@ struct PhaseProduct {
   Grid weight_taps{};
 };
 
-Margins output_margins(const Conv& conv) {
+Margins output_margins(const Geometry& conv) {
   Margins margins{output_of(conv), output_of(conv)};
   for (std::size_t axis = 0; axis < 3; ++axis) {
     const WindowAxis& along = conv.window[axis];
@@ -112,7 +74,7 @@ Margins output_margins(const Conv& conv) {
   return margins;
 }
 
-std::vector<PhaseProduct> phase_products(const Conv& conv, const Margins& dy) {
+std::vector<PhaseProduct> phase_products(const Geometry& conv, const Margins& dy) {
   std::vector<PhaseProduct> products(1);
   for (std::size_t axis = 0; axis < 3; ++axis) {
     const WindowAxis& along = conv.window[axis];
@@ -139,45 +101,92 @@ std::vector<PhaseProduct> phase_products(const Conv& conv, const Margins& dy) {
 }
 
 /// The taps along the width that lie side by side in the input, with all their channels.
-Index taps_in_run(const Conv& conv) {
+Index taps_in_run(const Geometry& conv) {
   return conv.groups == 1 && conv.window[2].dilation == 1 ? conv.window[2].size : 1;
+}
+
+/// Adds each output's share to its window in `sums`. Outputs `apart` columns from each other have runs that
+/// do not overlap, so one product takes them all, with a plane for each row of taps.
+template <class T>
+void scatter(const Geometry& conv, const PaddedInput& input, const T* weights, const T* dy, Index samples,
+             T* sums) {
+  const Groups groups(conv);
+  const Volume& padded = input.margins.outer;
+  const auto& [depth, height, width] = conv.window;
+  const Index run = taps_in_run(conv);
+  const Index runs = kernel_of(conv).cells() / run;
+  const Index runs_across = width.size / run;
+  const PanelLayout<T> layout(groups.filters, run * groups.channels);
+
+  const Index apart = ceil_div(run, width.stride);
+  const Index most = ceil_div(width.output, apart);
+  const Grid lines{{samples, padded.size()},
+                   {depth.output, depth.stride * padded.step(0)},
+                   {height.output, height.stride * padded.step(1)}};
+  const std::vector<Index> rows =
+      Grid{{most, apart * conv.filters}, {lines.size(), width.output * conv.filters}}.table();
+  const std::vector<Index> outputs = (Grid{{most, apart * width.stride * conv.channels}} * lines).table();
+  const std::vector<Index> filters = Grid{{groups.filters, 1}}.table();
+  const std::vector<Index> taps = input.taps.table();
+
+  for (Index i = 0; i < groups.count * runs; ++i) {
+    if (i / runs_across % height.size != 0) continue;  // the planes cover those
+    const Index g = i / runs;
+    for (Index first = 0; first < std::min(apart, width.output); ++first) {
+      simd::run(simd::Product<T>{
+          .a = dy + first * conv.filters + g * groups.filters,
+          .b = layout.at(weights + i * layout.size),
+          .c =
+              sums + taps.data()[i % runs * run] + first * width.stride * conv.channels + g * groups.channels,
+          .rows = rows.data(),
+          .outputs = outputs.data(),
+          .depth = filters.data(),
+          .row_count = ceil_div(width.output - first, apart) * lines.size(),
+          .depth_count = groups.filters,
+          .columns = run * groups.channels,
+          .planes = {height.size, 0, runs_across * layout.size, height.dilation * padded.step(1)},
+          .depthwise = false,
+          .accumulate = true,
+          .finish = {}});
+    }
+  }
 }
 
 }  // namespace
 
 template <class T>
-double Direct<T>::cycles(const Conv& conv) {
+double Direct<T>::cycles(const Geometry& conv) {
   const Groups groups(conv);
   return product_cycles<T>(output_of(conv).cells() * groups.count,
                            kernel_of(conv).cells() * groups.summed(groups.channels).count, groups.filters);
 }
 
 template <class T>
-Pass<T> Direct<T>::forward(const Conv& conv, const Tensor& kernel) {
-  const Groups groups(conv);
-  const PaddedInput input(conv);
-  const Grid depth = input.taps * Grid{groups.summed(groups.channels)};
-  const auto weights = prepared<T>(kernel, WeightForm::direct, {conv.groups}, [&] {
+Pass<T> Direct<T>::forward(const Geometry& whole, const Tensor& kernel) {
+  const Groups groups(whole);
+  const auto weights = prepared<T>(kernel, WeightForm::direct, {whole.groups}, [&] {
     std::vector<Packed<T>> each;
     for (Index g = 0; g < groups.count; ++g) {
-      each.emplace_back(kernel.data<T>() + g * groups.filters, Grid{{depth.size(), conv.filters}},
-                        Grid{{groups.filters, 1}});
+      each.emplace_back(kernel.data<T>() + g * groups.filters,
+                        Grid{{kernel.size() / whole.filters, whole.filters}}, Grid{{groups.filters, 1}});
     }
     return each;
   });
 
-  return [&conv, groups, input, depth, weights](const T* x, Index samples, T* y, const Finish<T>& finish) {
-    const Readable<T> padded(input.margins, x, samples, groups.depthwise);
+  return [groups, weights](const Geometry& conv, const T* x, T* y, const Finish<T>& finish) {
+    const PaddedInput input(conv);
+    const Readable<T> padded(input.margins, x, conv.batch,
+                             groups.depthwise && conv.channels % simd::lane_count<T>() != 0);
     const Packed<T>* packed = weights->data();
     for (Index g = 0; g < groups.count; ++g) {
       const Index filter = g * groups.filters;
       multiply<T>({.a = padded.data() + g * groups.channels,
-                   .rows = input.positions_of(samples),
-                   .depth = depth,
+                   .rows = input.positions_of(conv.batch),
+                   .depth = input.taps * Grid{groups.summed(groups.channels)},
                    .b = packed[g].panels,
                    .columns = groups.filters,
                    .c = y + filter,
-                   .outputs = {{samples * input.positions.size(), conv.filters}},
+                   .outputs = {{conv.batch * input.positions.size(), conv.filters}},
                    .depthwise = groups.depthwise,
                    .finish = finish.at(filter, filter)});
     }
@@ -186,12 +195,14 @@ Pass<T> Direct<T>::forward(const Conv& conv, const Tensor& kernel) {
 
 // The forward product with its two grids swapped.
 template <class T>
-KernelPass<T> Direct<T>::kernel_gradient(const Conv& conv) {
-  const auto add = [&conv, groups = Groups(conv), input = PaddedInput(conv)](
-                       const T* x, const T* dy, Index samples, T* sums, bool accumulate) {
-    const Readable<T> padded(input.margins, x, samples, groups.depthwise);
+KernelPass<T> Direct<T>::kernel_gradient(const Geometry& whole) {
+  const auto add = [](const Geometry& conv, const T* x, const T* dy, T* sums, bool accumulate) {
+    const Groups groups(conv);
+    const PaddedInput input(conv);
+    const Readable<T> padded(input.margins, x, conv.batch,
+                             groups.depthwise && conv.channels % simd::lane_count<T>() != 0);
     const Grid rows = input.taps * Grid{groups.summed(groups.channels)};
-    const Grid depth = input.positions_of(samples);
+    const Grid depth = input.positions_of(conv.batch);
     for (Index g = 0; g < groups.count; ++g) {
       const RowMajor<T> gradient(dy + g * groups.filters, {depth.size(), conv.filters}, groups.filters,
                                  rows.size());
@@ -206,11 +217,11 @@ KernelPass<T> Direct<T>::kernel_gradient(const Conv& conv) {
                    .accumulate = accumulate});
     }
   };
-  return {kernel_of(conv).size(), add};
+  return {kernel_of(whole).size(), add};
 }
 
 template <class T>
-double Phases<T>::cycles(const Conv& conv) {
+double Phases<T>::cycles(const Geometry& conv) {
   const Groups groups(conv);
   Index phases = 1;
   for (const WindowAxis& axis : conv.window) phases *= std::min(axis.stride, axis.input);
@@ -219,20 +230,19 @@ double Phases<T>::cycles(const Conv& conv) {
 }
 
 template <class T>
-Pass<T> Phases<T>::input_gradient(const Conv& conv, const Tensor& kernel) {
-  const Groups groups(conv);
-  const Margins margins = output_margins(conv);
-  std::vector<PhaseProduct> phases = phase_products(conv, margins);
+Pass<T> Phases<T>::input_gradient(const Geometry& whole, const Tensor& kernel) {
+  const Groups groups(whole);
+
   Shape details;
-  for (const WindowAxis& axis : conv.window) {
+  for (const WindowAxis& axis : whole.window) {
     details =
         details + Shape{axis.stride << 32 | axis.dilation, axis.before, std::min(axis.stride, axis.input)};
   }
   const auto weights =
-      prepared<T>(kernel, WeightForm::phases, details.with(-1, details[-1] | conv.groups << 32), [&] {
+      prepared<T>(kernel, WeightForm::phases, details.with(-1, details[-1] | whole.groups << 32), [&] {
         std::vector<Packed<T>> each;
-        const Grid channels{{groups.channels, groups.depthwise ? 1 : conv.filters}};
-        for (const PhaseProduct& phase : phases) {
+        const Grid channels{{groups.channels, groups.depthwise ? 1 : whole.filters}};
+        for (const PhaseProduct& phase : phase_products(whole, output_margins(whole))) {
           for (Index g = 0; g < groups.count; ++g) {
             each.emplace_back(kernel.data<T>() + phase.first_weight + g * groups.filters,
                               phase.weight_taps * Grid{groups.summed(groups.filters)}, channels);
@@ -241,20 +251,22 @@ Pass<T> Phases<T>::input_gradient(const Conv& conv, const Tensor& kernel) {
         return each;
       });
 
-  return [&conv, groups, margins, phases = std::move(phases), weights](const T* dy, Index samples, T* dx,
-                                                                       const Finish<T>& finish) {
-    const Readable<T> padded(margins, dy, samples, groups.depthwise);
+  // A strip starts at a multiple of the stride, so it has the same phases in the same order.
+  return [groups, weights](const Geometry& conv, const T* dy, T* dx, const Finish<T>& finish) {
+    const Margins margins = output_margins(conv);
+    const Readable<T> padded(margins, dy, conv.batch,
+                             groups.depthwise && conv.channels % simd::lane_count<T>() != 0);
     const Packed<T>* packed = weights->data();
-    for (const PhaseProduct& phase : phases) {
+    for (const PhaseProduct& phase : phase_products(conv, margins)) {
       for (Index g = 0; g < groups.count; ++g) {
         const Index channel = g * groups.channels;
         multiply<T>({.a = padded.data() + phase.first_dy + g * groups.filters,
-                     .rows = Grid{{samples, margins.outer.size()}} * phase.dy_cells,
+                     .rows = Grid{{conv.batch, margins.outer.size()}} * phase.dy_cells,
                      .depth = phase.dy_taps * Grid{groups.summed(groups.filters)},
                      .b = (packed++)->panels,
                      .columns = groups.channels,
                      .c = dx + phase.first_dx + channel,
-                     .outputs = Grid{{samples, input_of(conv).size()}} * phase.dx_cells,
+                     .outputs = Grid{{conv.batch, input_of(conv).size()}} * phase.dx_cells,
                      .depthwise = groups.depthwise,
                      .finish = finish.at(phase.first_dx + channel, channel)});
       }
@@ -263,7 +275,7 @@ Pass<T> Phases<T>::input_gradient(const Conv& conv, const Tensor& kernel) {
 }
 
 template <class T>
-double Scatter<T>::cycles(const Conv& conv) {
+double Scatter<T>::cycles(const Geometry& conv) {
   const Groups groups(conv);
   if (groups.depthwise) return never;
   constexpr Index update_steps = 5;  // reading and writing a sum costs about as much as these steps of depth
@@ -274,52 +286,28 @@ double Scatter<T>::cycles(const Conv& conv) {
 }
 
 template <class T>
-Pass<T> Scatter<T>::input_gradient(const Conv& conv, const Tensor& kernel) {
-  const Groups groups(conv);
-  const PaddedInput input(conv);
-  const Index run = taps_in_run(conv);
-  const Index runs = kernel_of(conv).cells() / run;
-  const auto weights = prepared<T>(kernel, WeightForm::scatter, {conv.groups, run}, [&] {
-    std::vector<Packed<T>> each;
-    for (Index i = 0; i < runs * groups.count; ++i) {
-      const Index first =
-          i / groups.count * run * kernel_of(conv).channels + i % groups.count * groups.filters;
-      each.emplace_back(kernel.data<T>() + first, Grid{{groups.filters, 1}},
-                        Grid{{run * groups.channels, conv.filters}});
+Pass<T> Scatter<T>::input_gradient(const Geometry& whole, const Tensor& kernel) {
+  const Groups groups(whole);
+  const Index run = taps_in_run(whole);
+  const PanelLayout<T> layout(groups.filters, run * groups.channels);
+  const Index runs = kernel_of(whole).cells() / run;
+  const auto weights = prepared<T>(kernel, WeightForm::scatter, {whole.groups, run}, [&] {
+    Buffer<T> packed(groups.count * runs * layout.size);
+    for (Index i = 0; i < groups.count * runs; ++i) {
+      pack(kernel.data<T>() + i % runs * run * kernel_of(whole).channels + i / runs * groups.filters,
+           {{groups.filters, 1}}, {{run * groups.channels, whole.filters}}, packed.data() + i * layout.size);
     }
-    return each;
+    return packed;
   });
 
-  return [&conv, groups, input, run, runs, weights](const T* dy, Index samples, T* dx,
-                                                    const Finish<T>& /*finish*/) {
-    const Volume& padded = input.margins.outer;
-    const Buffer<T> buffer(input.margins.any() ? samples * padded.size() : 0);
-    T* sums = input.margins.any() ? buffer.data() : dx;
-    std::fill_n(sums, samples * padded.size(), T{0});
-
-    // Outputs this far apart have runs that do not overlap, so one product can take them all.
-    const auto& [depth, height, width] = conv.window;
-    const Index apart = ceil_div(run, width.stride);
-    const Grid lines{{samples, padded.size()},
-                     {depth.output, depth.stride * padded.step(0)},
-                     {height.output, height.stride * padded.step(1)}};
-    for (Index i = 0; i < runs * groups.count; ++i) {
-      const Index g = i % groups.count;
-      Index tap = 0;
-      input.taps.fill(i / groups.count * run, 1, &tap);
-      for (Index first = 0; first < std::min(apart, width.output); ++first) {
-        const Index count = ceil_div(width.output - first, apart);
-        multiply<T>({.a = dy + first * conv.filters + g * groups.filters,
-                     .rows = {{lines.size(), width.output * conv.filters}, {count, apart * conv.filters}},
-                     .depth = {{groups.filters, 1}},
-                     .b = weights->data()[i].panels,
-                     .columns = run * groups.channels,
-                     .c = sums + tap + first * width.stride * conv.channels + g * groups.channels,
-                     .outputs = lines * Grid{{count, apart * width.stride * conv.channels}},
-                     .accumulate = true});
-      }
-    }
-    if (input.margins.any()) crop(input.margins, sums, samples, dx);
+  return [weights](const Geometry& conv, const T* dy, T* dx, const Finish<T>& /*finish*/) {
+    const PaddedInput input(conv);
+    parallel_for(conv.batch, static_cast<Index>(cycles(conv)), [&](Index begin, Index end) {
+      add_through_margins<T>(
+          input.margins, end - begin, dx + begin * input_of(conv).size(), false, [&](T* sums) {
+            scatter(conv, input, weights->data(), dy + begin * output_of(conv).size(), end - begin, sums);
+          });
+    });
   };
 }
 

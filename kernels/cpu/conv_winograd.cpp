@@ -29,15 +29,16 @@ struct TiledImage {
   std::array<Index, 3> before;
 };
 
-/// The width is transformed, and the height too if it is alike. The taps of the remaining *slice* axis add
+/// The width is transformed, and perhaps the height too. The taps of the remaining *slice* axis add
 /// depth to the products, as in a direct convolution.
 class Tiling {
  public:
-  explicit Tiling(const Conv& conv) : window(conv.window) {
-    square = can_transform(window[1]) && window[1].size == window[2].size;
+  /// With `both`, the height is transformed too.
+  Tiling(const Geometry& conv, bool both) : window(conv.window), square(both) {
     const bool flat = window[0].input == 1 && window[0].size == 1 && window[0].output == 1;
     if (!square && flat) std::swap(window[0], window[1]);
-    possible = conv.groups == 1 && can_transform(window[2]) && (square || flat);
+    possible = conv.groups == 1 && can_transform(window[2]) &&
+               (square ? can_transform(window[1]) && window[1].size == window[2].size : flat);
     if (!possible) return;
 
     const auto& [slice, height, width] = window;
@@ -92,7 +93,7 @@ class Tiling {
   }
 
   Window window;
-  bool square = false;
+  bool square;
   bool possible = false;
   Index step = 0;  ///< outputs across a tile
   Index down = 0;
@@ -259,14 +260,46 @@ std::vector<T> row_of_zeros(const Tiling& tiling) {
       points * std::max(tiling.input.volume.channels, tiling.output.volume.channels)));
 }
 
+/// The convolution that gives the input gradient at stride 1, with the kernel flipped.
+Geometry adjoint_of(Geometry conv) {
+  std::swap(conv.channels, conv.filters);
+  for (WindowAxis& axis : conv.window) {
+    std::swap(axis.input, axis.output);
+    axis.before = axis.span() - 1 - axis.before;
+  }
+  return conv;
+}
+
 template <class T>
-Pass<T> convolve(const Tiling& tiling, const Tensor& kernel, bool adjoint) {
+double tiling_cycles(const Geometry& conv, bool square) {
+  const Tiling tiling(conv, square);
+  if (!tiling.possible) return never;
+  const Index stacks = tiling.stacks(1);
+  const Index depth = tiling.window[0].size * conv.channels;
+  const Index transformed = tiling.input.slices * ceil_div(conv.channels, simd::lane_count<T>()) +
+                            tiling.output.slices * ceil_div(conv.filters, simd::lane_count<T>());
+  const double fetching_kernel =
+      0.15 * static_cast<double>(depth * conv.filters) / static_cast<double>(std::max<Index>(conv.batch, 1));
+  static const double k = double(knob("TC", 40)) / 10.0;
+  return static_cast<double>(tiling.planes) *
+         (product_cycles<T>(stacks * tiling.output.slices, depth, conv.filters) +
+          k * static_cast<double>(stacks * transformed) + fetching_kernel);
+}
+
+template <class T>
+Tiling cheapest_tiling(const Geometry& conv) {
+  return {conv, tiling_cycles<T>(conv, true) < tiling_cycles<T>(conv, false)};
+}
+
+template <class T>
+Pass<T> convolve(const Tiling& whole, const Tensor& kernel, bool adjoint) {
   const auto weights =
-      prepared<T>(kernel, adjoint ? WeightForm::winograd_adjoint : WeightForm::winograd, {tiling.planes},
-                  [&] { return TransformedKernel<T>(tiling, kernel.data<T>(), adjoint); });
-  return [tiling, weights, zeros = row_of_zeros<T>(tiling)](const T* x, Index samples, T* y,
-                                                            const Finish<T>& finish) {
-    const Index stacks = tiling.stacks(samples);
+      prepared<T>(kernel, adjoint ? WeightForm::winograd_adjoint : WeightForm::winograd, {whole.planes},
+                  [&] { return TransformedKernel<T>(whole, kernel.data<T>(), adjoint); });
+  return [weights, adjoint, square = whole.square, zeros = row_of_zeros<T>(whole)](
+             const Geometry& conv, const T* x, T* y, const Finish<T>& finish) {
+    const Tiling tiling(adjoint ? adjoint_of(conv) : conv, square);
+    const Index stacks = tiling.stacks(conv.batch);
     static const Index k1 = knob("WT", 24), k2 = knob("WC", 128);
     const Index block = block_stacks<T>(tiling, stacks, k1, k2 << 10);
     for_each_large(ceil_div(stacks, block), [&](Index begin, Index end) {
@@ -290,60 +323,42 @@ Pass<T> convolve(const Tiling& tiling, const Tensor& kernel, bool adjoint) {
   };
 }
 
-/// The convolution that gives the input gradient at stride 1, with the kernel flipped.
-Conv adjoint_of(Conv conv) {
-  std::swap(conv.channels, conv.filters);
-  for (WindowAxis& axis : conv.window) {
-    std::swap(axis.input, axis.output);
-    axis.before = axis.span() - 1 - axis.before;
-  }
-  return conv;
-}
-
 }  // namespace
 
 template <class T>
-double Winograd<T>::cycles(const Conv& conv) {
-  const Tiling tiling(conv);
-  if (!tiling.possible) return never;
-  const Index stacks = tiling.stacks(1);
-  const Index depth = tiling.depth(0).size();
-  const Index transformed = tiling.input.slices * ceil_div(conv.channels, simd::lane_count<T>()) +
-                            tiling.output.slices * ceil_div(conv.filters, simd::lane_count<T>());
-  const double fetching_kernel =
-      0.4 * static_cast<double>(depth * conv.filters) / static_cast<double>(std::max<Index>(conv.batch, 1));
-  return static_cast<double>(tiling.planes) *
-         (product_cycles<T>(stacks * tiling.output.slices, depth, conv.filters) +
-          4.0 * static_cast<double>(stacks * transformed) + fetching_kernel);
+double Winograd<T>::cycles(const Geometry& conv) {
+  return can_transform(conv.window[2]) ? std::min(tiling_cycles<T>(conv, true), tiling_cycles<T>(conv, false))
+                                       : never;
 }
 
 template <class T>
-double Winograd<T>::input_gradient_cycles(const Conv& conv) {
+double Winograd<T>::input_gradient_cycles(const Geometry& conv) {
   const bool strided =
       std::ranges::any_of(conv.window, [](const WindowAxis& axis) { return axis.stride > 1; });
   return strided ? never : cycles(adjoint_of(conv));
 }
 
 template <class T>
-Pass<T> Winograd<T>::forward(const Conv& conv, const Tensor& kernel) {
-  return convolve<T>(Tiling(conv), kernel, false);
+Pass<T> Winograd<T>::forward(const Geometry& conv, const Tensor& kernel) {
+  return convolve<T>(cheapest_tiling<T>(conv), kernel, false);
 }
 
 template <class T>
-Pass<T> Winograd<T>::input_gradient(const Conv& conv, const Tensor& kernel) {
-  return convolve<T>(Tiling(adjoint_of(conv)), kernel, true);
+Pass<T> Winograd<T>::input_gradient(const Geometry& conv, const Tensor& kernel) {
+  return convolve<T>(cheapest_tiling<T>(adjoint_of(conv)), kernel, true);
 }
 
 template <class T>
-KernelPass<T> Winograd<T>::kernel_gradient(const Conv& conv) {
-  const Tiling tiling(conv);
+KernelPass<T> Winograd<T>::kernel_gradient(const Geometry& conv) {
+  const Tiling whole = cheapest_tiling<T>(conv);
   const Index filters = conv.filters;
   const Index matrix = conv.channels * filters;
-  const Index plane_step = skewed<T>(tiling.window[0].size * matrix);
+  const Index plane_step = skewed<T>(whole.window[0].size * matrix);
 
-  const auto add = [=, zeros = row_of_zeros<T>(tiling)](const T* x, const T* dy, Index samples, T* sums,
-                                                        bool accumulate) {
-    const Index stacks = tiling.stacks(samples);
+  const auto add = [=, zeros = row_of_zeros<T>(whole)](const Geometry& chunk, const T* x, const T* dy,
+                                                       T* sums, bool accumulate) {
+    const Tiling tiling(chunk, whole.square);
+    const Index stacks = tiling.stacks(chunk.batch);
     static const Index k1 = knob("GT", 64), k2 = knob("GC", 256);
     const Index block = block_stacks<T>(tiling, stacks, k1, k2 << 10);
     const Planes<T> in(tiling, tiling.input, block);
@@ -365,16 +380,16 @@ KernelPass<T> Winograd<T>::kernel_gradient(const Conv& conv) {
     }
   };
   const auto conclude = [=](const T* sums, T* gradient) {
-    multiply<T>({.a = kernel_transform<T>(tiling).data(),
-                 .rows = {{tiling.taps, 1}},
-                 .depth = {{tiling.planes, tiling.taps}},
+    multiply<T>({.a = kernel_transform<T>(whole).data(),
+                 .rows = {{whole.taps, 1}},
+                 .depth = {{whole.planes, whole.taps}},
                  .b = unpacked(sums, plane_step),
                  .columns = matrix,
                  .c = gradient,
-                 .outputs = {{tiling.taps, matrix}},
-                 .planes = {tiling.window[0].size, 0, matrix, tiling.taps * matrix}});
+                 .outputs = {{whole.taps, matrix}},
+                 .planes = {whole.window[0].size, 0, matrix, whole.taps * matrix}});
   };
-  return {tiling.planes * plane_step, add, conclude};
+  return {whole.planes * plane_step, add, conclude};
 }
 
 template <class T>
@@ -392,7 +407,8 @@ bool Winograd<T>::would_leak(const T* sample, Index size) {
   if (greatest > std::numeric_limits<T>::max() / vast) return true;
 
   const auto count_below = [&](T bound) {
-    return std::transform_reduce(all.begin(), all.end(), 0U, std::plus(), [&](T each) { return each > 0 && each <= bound ? 1U : 0U; });
+    return std::transform_reduce(all.begin(), all.end(), 0U, std::plus(),
+                                 [&](T each) { return each > 0 && each <= bound ? 1U : 0U; });
   };
   const Index nonzero = count_below(greatest);
   const Index dwarfed = count_below(greatest / dwarfing);

@@ -2,20 +2,16 @@
 
 namespace spool::kernels::cpu {
 
-void Grid::nest(Loop loop) {
-  size_ *= loop.count;
-  if (loop.count == 1) return;
-  if (depth_ > 0 && loops_[depth_ - 1].step == loop.count * loop.step) {
-    loops_[depth_ - 1] = {loops_[depth_ - 1].count * loop.count, loop.step};
-  } else {
-    loops_.at(depth_++) = loop;
-  }
-}
-
 Grid Grid::operator*(const Grid& inner) const {
   Grid result = *this;
   for (std::size_t i = 0; i < inner.depth_; ++i) result.nest(inner.loops_[i]);
   return result;
+}
+
+std::vector<Index> Grid::table() const {
+  std::vector<Index> offsets(static_cast<std::size_t>(size_));
+  fill(0, size_, offsets.data());
+  return offsets;
 }
 
 void Grid::fill(Index first, Index count, Index* offsets) const {

@@ -2,6 +2,8 @@
 
 #include <array>
 #include <initializer_list>
+#include <optional>
+#include <vector>
 
 #include "spool/tensor/shape.hpp"
 
@@ -16,25 +18,34 @@ class Grid {
     Index step;
   };
 
-  Grid() = default;
+  Grid() {}  // NOLINT(modernize-use-equals-default): zeroing the unused loops costs a small kernel dearly
   Grid(std::initializer_list<Loop> loops) {
     for (const Loop& loop : loops) nest(loop);
   }
 
   /// Adds a loop inside the others.
-  void nest(Loop loop);
+  void nest(Loop loop) {
+    size_ *= loop.count;
+    if (loop.count == 1) return;
+    if (depth_ > 0 && loops_[depth_ - 1].step == loop.count * loop.step) loop.count *= loops_[--depth_].count;
+    loops_.at(depth_++) = loop;
+  }
   /// This grid, with `inner` inside it.
   Grid operator*(const Grid& inner) const;
 
   Index size() const { return size_; }
-  /// Whether the offsets are 0, 1, 2 and so on.
-  bool is_contiguous() const { return depth_ == 0 || (depth_ == 1 && loops_[0].step == 1); }
+  /// The step between the offsets, if it never changes.
+  std::optional<Index> even_step() const {
+    return depth_ > 1 ? std::nullopt : std::optional(depth_ == 0 ? 1 : loops_[0].step);
+  }
   /// Writes the `count` offsets that start with number `first`.
   void fill(Index first, Index count, Index* offsets) const;
+  /// All of them.
+  std::vector<Index> table() const;
 
  private:
   static constexpr std::size_t max_depth = 5;
-  std::array<Loop, max_depth> loops_{};
+  std::array<Loop, max_depth> loops_;
   std::size_t depth_ = 0;
   Index size_ = 1;
 };

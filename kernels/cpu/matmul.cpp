@@ -2,6 +2,7 @@
 
 #include "spool/kernels/cpu/parallel.hpp"
 #include "spool/kernels/cpu/product.hpp"
+#include "spool/kernels/operation_count.hpp"
 
 namespace spool::kernels {
 namespace {
@@ -39,6 +40,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, Transposes transposes) {
   const Index rows = left.rows.count;
   const Index columns = right.columns.count;
   Tensor c = Tensor::uninitialized(stack + Shape{rows, columns}, a.dtype());
+  operation_count += 2 * static_cast<double>(c.size()) * static_cast<double>(left.columns.count);
 
   visit_float("matmul", a.dtype(), [&]<class T>(T) {
     const auto pack_matrix = [&](Index index) {

@@ -33,7 +33,7 @@ void for_each_row(const Margins& margins, Index samples, const Step& step) {
 
 template <class T>
 void pad(const Margins& margins, const T* inner, Index samples, T* outer) {
-  if (margins.inner.size() == 0) std::fill_n(outer, samples * margins.outer.size(), T{0});
+  if (!margins.any()) return static_cast<void>(std::copy_n(inner, samples * margins.inner.size(), outer));
   for_each_row(margins, samples, [&](Index from, Index to, Index next, Index width) {
     if (from == 0) std::fill_n(outer, to, T{0});
     std::fill(std::copy_n(inner + from, width, outer + to), outer + next, T{0});
@@ -42,6 +42,7 @@ void pad(const Margins& margins, const T* inner, Index samples, T* outer) {
 
 template <class T>
 void crop(const Margins& margins, const T* outer, Index samples, T* inner) {
+  if (!margins.any()) return static_cast<void>(std::copy_n(outer, samples * margins.inner.size(), inner));
   for_each_row(margins, samples, [&](Index to, Index from, Index /*next*/, Index width) {
     std::copy_n(outer + from, width, inner + to);
   });

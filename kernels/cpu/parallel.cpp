@@ -18,27 +18,67 @@
 namespace spool::kernels::cpu {
 namespace {
 
-constexpr Index min_chunk_cycles = 5000;  // a few times the cost of handing work to another core
+const Index min_chunk_cycles =
+    getenv("MC") ? atol(getenv("MC")) : 10000;  // a few times the cost of handing work to another core
 constexpr Index chunks_per_thread = 8;
+constexpr auto idle_before_yield = std::chrono::microseconds(100);
 constexpr auto idle_before_sleep = std::chrono::microseconds(500);
 
 thread_local bool in_parallel_loop = false;
 
-/// Waits briefly for `ready`, then lets any other thread that wants this core have it.
+/// Waits for `ready` until `patience` runs out, and says whether it came. A yield can cost a whole time
+/// slice, so only a long wait lets other threads have the core.
 template <class Ready>
-bool spin_for(const Ready& ready) {
-  for (int i = 0; i < 128; ++i) {
-    if (ready()) return true;
-    hwy::Pause();
+bool spin_for(const Ready& ready, std::chrono::microseconds patience) {
+  if (ready()) return true;
+  const auto start = std::chrono::steady_clock::now();
+  while (true) {
+    for (int i = 0; i < 32; ++i) {
+      if (ready()) return true;
+      hwy::Pause();
+    }
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > patience) return false;
+    if (waited > idle_before_yield) std::this_thread::yield();
   }
-  std::this_thread::yield();
-  return ready();
 }
 
-/// A range of chunks. Its owner takes from the front, and threads that ran out take from the back.
+/// A loop's body reads the frames that lie above it on the caller's stack. Asking for their lines all at
+/// once spares a chain of misses.
+void prefetch_frames(const void* body) {
+  for (std::size_t offset = 0; offset < 1536; offset += 64)
+    __builtin_prefetch(static_cast<const char*>(body) + offset);
+}
+
+struct Loop {
+  const RangeBody* body = nullptr;
+  Index count = 0;
+  Index chunks = 0;
+};
+
+/// A range of a loop's chunks. Its owner takes from the front, and threads that ran out take from the back.
+/// It holds all that its owner needs in one cache line, since each line from another core costs up to 250 ns.
 class alignas(64) Share {
  public:
-  void assign(Index begin, Index end) { range_ = {static_cast<int>(begin), static_cast<int>(end)}; }
+  void assign(const Loop& loop, Index begin, Index end) {
+    loop_ = loop;
+    range_.store({static_cast<int>(begin), static_cast<int>(end)}, std::memory_order_release);
+    if (asleep_.load(std::memory_order_relaxed)) {
+      asleep_ = false;
+      asleep_.notify_one();
+    }
+  }
+
+  /// Until the next assign(). If one comes just now and misses the sleeper, other threads do its work.
+  void sleep() {
+    asleep_ = true;
+    asleep_.wait(true);
+  }
+
+  bool has_work() const {
+    const Range seen = range_.load(std::memory_order_relaxed);
+    return seen.begin < seen.end;
+  }
 
   std::optional<Index> take(bool from_front) {
     Range seen = range_.load();
@@ -49,12 +89,17 @@ class alignas(64) Share {
     return std::nullopt;
   }
 
+  /// Valid while the caller holds an unfinished chunk.
+  const Loop& loop() const { return loop_; }
+
  private:
   struct alignas(8) Range {
     int begin;
     int end;
   };
   std::atomic<Range> range_{Range{0, 0}};
+  Loop loop_{};
+  std::atomic<bool> asleep_ = false;
 };
 
 /// A loop ends when its chunks are done, not when every worker has checked in. So a worker that the
@@ -67,16 +112,14 @@ class ThreadPool {
     if (!lock) return false;
     for (; started_ < threads; ++started_) std::thread(&ThreadPool::serve, this, started_).detach();
 
-    loop_ = {&body, count, chunks};
-    unfinished_ = chunks;
-    threads_ = threads;
-    for (int i = 0; i < threads; ++i) share(i).assign(chunks * i / threads, chunks * (i + 1) / threads);
-    ++generation_;
-    if (sleepers_ > 0) generation_.notify_all();
+    unfinished_.store(chunks, std::memory_order_relaxed);
+    if (threads_ != threads) threads_ = threads;
+    for (int i = threads; i-- > 0;)
+      share(i).assign({&body, count, chunks}, chunks * i / threads, chunks * (i + 1) / threads);
 
     work(0);
-    while (!spin_for([&] { return unfinished_ == 0; })) continue;
-    if (failed_.exchange(false)) std::rethrow_exception(std::exchange(error_, nullptr));
+    while (!spin_for([&] { return unfinished_ == 0; }, idle_before_sleep)) continue;
+    if (failed_ && failed_.exchange(false)) std::rethrow_exception(std::exchange(error_, nullptr));
     return true;
   }
 
@@ -85,54 +128,39 @@ class ThreadPool {
 
   [[noreturn]] void serve(int self) {
     const FlushSubnormals flush;
-    for (unsigned seen = 0;;) {
-      const auto deadline = std::chrono::steady_clock::now() + idle_before_sleep;
-      while (!spin_for([&] { return generation_ != seen; })) {
-        if (self < threads_ && std::chrono::steady_clock::now() < deadline) continue;
-        ++sleepers_;
-        generation_.wait(seen);
-        --sleepers_;
-      }
-      seen = generation_;
-      work(self);
+    while (true) {
+      while (spin_for([&] { return share(self).has_work(); }, idle_before_sleep)) work(self);
+      share(self).sleep();
     }
   }
 
   void work(int self) {
-    const int threads = threads_;
-    if (self >= threads) return;
     in_parallel_loop = true;
-    Index finished = 0;
-    for (int i = 0; i < threads; ++i) {
-      // Holding an unfinished chunk is what keeps loop_ from changing.
-      for (; const auto chunk = share((self + i) % threads).take(i == 0); ++finished) run_chunk(*chunk);
+    for (int i = 0, threads = threads_; i < threads && (i == 0 || unfinished_ > 0); ++i) {
+      Share& from = share(i == 0 ? self : (self + i) % threads);
+      Index finished = 0;
+      for (; const auto chunk = from.take(i == 0); ++finished) {
+        if (finished == 0 && self != 0) prefetch_frames(from.loop().body);
+        run_chunk(from.loop(), *chunk);
+      }
+      if (finished > 0) unfinished_ -= finished;
     }
     in_parallel_loop = false;
-    if (finished > 0) unfinished_ -= finished;
   }
 
-  void run_chunk(Index chunk) {
+  void run_chunk(const Loop& loop, Index chunk) {
     try {
-      (*loop_.body)(loop_.count * chunk / loop_.chunks, loop_.count * (chunk + 1) / loop_.chunks);
+      (*loop.body)(loop.count * chunk / loop.chunks, loop.count * (chunk + 1) / loop.chunks);
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();
     }
   }
 
-  struct Loop {
-    const RangeBody* body;
-    Index count;
-    Index chunks;
-  };
-
   std::mutex running_;
   int started_ = 1;  // the caller is thread 0
-  std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
-  alignas(64) Loop loop_{};
-  std::atomic<int> threads_ = 0;
-  std::atomic<unsigned> generation_ = 0;
-  std::atomic<int> sleepers_ = 0;
+  alignas(64) std::atomic<int> threads_ = 0;
+  std::atomic<bool> failed_ = false;
   alignas(64) std::atomic<Index> unfinished_ = 0;
   std::array<Share, max_threads> shares_;
 };
@@ -168,3 +196,9 @@ void for_each_large(Index count, RangeBody body) {
 }
 
 }  // namespace spool::kernels::cpu
+
+void spool::kernels::for_each_task(Index count, const std::function<void(Index)>& task) {
+  cpu::for_each_large(count, [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) task(i);
+  });
+}

@@ -13,10 +13,6 @@ Volume input_of(const Pool& pool) {
   return {{pool.axes[0].input, pool.axes[1].input, pool.axes[2].input}, pool.input[-1]};
 }
 
-Volume output_of(const Pool& pool) {
-  return {{pool.axes[0].output, pool.axes[1].output, pool.axes[2].output}, pool.input[-1]};
-}
-
 /// Whether each input cell lies in exactly one window.
 bool tiles_input(const Pool& pool) {
   return std::ranges::all_of(pool.axes, [](const PoolAxis& axis) {
@@ -29,57 +25,28 @@ bool tiles_input(const Pool& pool) {
   });
 }
 
-/// The windows that one run on each axis makes; they all have the same size.
-struct Region {
-  Index first_input = 0;
-  Index first_output = 0;
-  Grid inputs{};
-  Grid outputs{};
-  Grid taps{};
-};
-
 /// Calls `job(windows, first_input, first_output)` for blocks of equal windows, in parallel if `independent`.
-template <class Job>
-void for_each_block(const Region& region, Index channels, bool independent, const Job& job) {
-  std::vector<Index> taps(static_cast<std::size_t>(region.taps.size()));
-  region.taps.fill(0, region.taps.size(), taps.data());
-  const Index cycles = independent ? region.taps.size() * (channels / 4 + 1) : 0;
-  parallel_for(region.inputs.size(), cycles, [&](Index begin, Index end) {
-    constexpr Index block = 256;
-    Index inputs[block];
-    Index outputs[block];
-    for (Index first = begin; first < end; first += block) {
-      const Index count = std::min(block, end - first);
-      region.inputs.fill(first, count, inputs);
-      region.outputs.fill(first, count, outputs);
-      job(simd::Windows{inputs, outputs, count, taps, channels}, region.first_input, region.first_output);
-    }
-  });
-}
-
 template <class Job>
 void for_each_region(const Pool& pool, Index first_sample, Index samples, bool independent, const Job& job) {
   const Volume in = input_of(pool);
-  const Volume out = output_of(pool);
-  for (const PoolAxis::Run& depth : pool.axes[0].runs) {
-    for (const PoolAxis::Run& height : pool.axes[1].runs) {
-      for (const PoolAxis::Run& width : pool.axes[2].runs) {
-        Region region{first_sample * in.size(),
-                      first_sample * out.size(),
-                      {{samples, in.size()}},
-                      {{samples, out.size()}}};
-        std::size_t axis = 0;
-        for (const PoolAxis::Run& run : {depth, height, width}) {
-          region.first_input += run.first_input * in.step(axis);
-          region.first_output += run.first_output * out.step(axis);
-          region.inputs.nest({run.count, run.step * in.step(axis)});
-          region.outputs.nest({run.count, out.step(axis)});
-          region.taps.nest({run.size, in.step(axis)});
-          ++axis;
-        }
-        for_each_block(region, in.channels, independent, job);
+  const Index out_size = pool.output.slice(1).size();
+  for (const PoolRegion& region : regions_of(pool, {in.step(0), in.step(1), in.step(2)}, in.channels)) {
+    const Grid all_inputs = Grid{{samples, in.size()}} * region.inputs;
+    const Grid all_outputs = Grid{{samples, out_size}} * region.outputs;
+    const std::vector<Index> taps = region.taps.table();
+    const Index cycles = independent ? std::ssize(taps) * (in.channels / 4 + 1) : 0;
+    parallel_for(all_inputs.size(), cycles, [&](Index begin, Index end) {
+      constexpr Index block = 256;
+      Index inputs[block];
+      Index outputs[block];
+      for (Index first = begin; first < end; first += block) {
+        const Index count = std::min(block, end - first);
+        all_inputs.fill(first, count, inputs);
+        all_outputs.fill(first, count, outputs);
+        job(simd::Windows{inputs, outputs, count, taps, in.channels},
+            first_sample * in.size() + region.first_input, first_sample * out_size + region.first_output);
       }
-    }
+    });
   }
 }
 
@@ -94,11 +61,6 @@ void for_each_group(const Pool& pool, Index samples, const Step& step) {
 }
 
 template <class T>
-T* offset_or_null(T* elements, Index offset) {
-  return elements ? elements + offset : nullptr;
-}
-
-template <class T>
 void pool_linearly(const Pool& pool, const T* x, Index samples, T* y, const T* winners) {
   for_each_group(pool, samples, [&](Index first, Index count) {
     for_each_region(pool, first, count, true, [&](const simd::Windows& windows, Index in, Index out) {
@@ -108,6 +70,29 @@ void pool_linearly(const Pool& pool, const T* x, Index samples, T* y, const T* w
 }
 
 }  // namespace
+
+std::vector<PoolRegion> regions_of(const Pool& pool, const std::array<Index, 3>& input_steps,
+                                   Index channels) {
+  const Volume out{{pool.axes[0].output, pool.axes[1].output, pool.axes[2].output}, channels};
+  std::vector<PoolRegion> regions;
+  for (const PoolAxis::Run& depth : pool.axes[0].runs) {
+    for (const PoolAxis::Run& height : pool.axes[1].runs) {
+      for (const PoolAxis::Run& width : pool.axes[2].runs) {
+        PoolRegion& region = regions.emplace_back();
+        std::size_t axis = 0;
+        for (const PoolAxis::Run& run : {depth, height, width}) {
+          region.first_input += run.first_input * input_steps[axis];
+          region.first_output += run.first_output * out.step(axis);
+          region.inputs.nest({run.count, run.step * input_steps[axis]});
+          region.outputs.nest({run.count, out.step(axis)});
+          region.taps.nest({run.size, input_steps[axis]});
+          ++axis;
+        }
+      }
+    }
+  }
+  return regions;
+}
 
 template <class T>
 void pool_samples(const Pool& pool, const T* x, Index samples, T* y, T* winners) {

@@ -2,9 +2,20 @@
 
 // Pooling of a few samples, for the kernels that fuse it. `winners` may be null.
 
+#include "spool/kernels/cpu/grid.hpp"
 #include "spool/kernels/pool.hpp"
 
 namespace spool::kernels::cpu {
+
+/// The windows of a sample that one run on each axis makes; they all have the same size.
+struct PoolRegion {
+  Index first_input = 0;
+  Index first_output = 0;
+  Grid inputs{};
+  Grid outputs{};
+  Grid taps{};
+};
+std::vector<PoolRegion> regions_of(const Pool& pool, const std::array<Index, 3>& input_steps, Index channels);
 
 template <class T>
 void pool_samples(const Pool& pool, const T* x, Index samples, T* y, T* winners);

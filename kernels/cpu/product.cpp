@@ -17,6 +17,34 @@ Index even_block(Index total, Index limit) {
   return total <= limit ? total : ceil_div(total, ceil_div(total, limit));
 }
 
+/// Part of a grid, as a table. Where the grid has an even step, one filling serves all its parts.
+template <Index Capacity>
+class Table {
+ public:
+  explicit Table(const Grid& grid) : grid_(grid), step_(grid.even_step()) {}
+
+  /// Covers `count` offsets from number `first`, and returns what to add to each entry.
+  Index cover(Index first, Index count) {
+    const Index start = step_ ? 0 : first;
+    if (start != start_ || count > count_) grid_.fill(start_ = start, count_ = count, offsets_);
+    return step_ ? first * *step_ : 0;
+  }
+  const Index* data() const { return offsets_; }
+
+ private:
+  const Grid& grid_;
+  std::optional<Index> step_;
+  Index start_ = 0;
+  Index count_ = 0;
+  Index offsets_[Capacity];
+};
+
+struct Tables {
+  Table<max_block_rows> rows;
+  Table<max_block_rows> outputs;
+  Table<max_block_depth> depth;
+};
+
 /// The part of a multiplication that one thread does at a time.
 struct Block {
   Index first_row;
@@ -27,35 +55,32 @@ struct Block {
 };
 
 template <class T>
-void multiply_block(const Multiplication<T>& task, const Block& block, Index* depth, bool depth_is_filled) {
-  Index rows[max_block_rows];
-  Index outputs[max_block_rows];
-  task.rows.fill(block.first_row, block.rows, rows);
-  task.outputs.fill(block.first_row, block.rows, outputs);
-
+void multiply_block(const Multiplication<T>& task, const Block& block, Tables& tables) {
+  const T* a =
+      task.a + tables.rows.cover(block.first_row, block.rows) + (task.depthwise ? block.first_column : 0);
+  const Index output = tables.outputs.cover(block.first_row, block.rows) + block.first_column;
   const Index total = task.depth.size();
   const Index step = even_block(total, max_block_depth);
   Index first = 0;
   do {
     const Index count = std::min(step, total - first);
-    if (!depth_is_filled || count < total) task.depth.fill(first, count, depth);
+
     Panels<T> b = task.b;
     b.data += first * b.row_step + block.first_panel * b.panel_step;
-    simd::run(simd::Product<T>{.a = task.a + (task.depthwise ? block.first_column : 0),
-                               .b = b,
-                               .c = task.c + block.first_column,
-                               .rows = rows,
-                               .outputs = outputs,
-                               .depth = depth,
-                               .row_count = block.rows,
-                               .depth_count = count,
-                               .columns = block.columns,
-                               .planes = task.planes,
-                               .depthwise = task.depthwise,
-                               .accumulate = task.accumulate || first > 0,
-                               .finish = first + count == total
-                                             ? task.finish.at(block.first_column, block.first_column)
-                                             : Finish<T>{}});
+    simd::run(simd::Product<T>{
+        .a = a + tables.depth.cover(first, count),
+        .b = b,
+        .c = task.c + output,
+        .rows = tables.rows.data(),
+        .outputs = tables.outputs.data(),
+        .depth = tables.depth.data(),
+        .row_count = block.rows,
+        .depth_count = count,
+        .columns = block.columns,
+        .planes = task.planes,
+        .depthwise = task.depthwise,
+        .accumulate = task.accumulate || first > 0,
+        .finish = first + count == total ? task.finish.at(output, block.first_column) : Finish<T>{}});
     first += count;
   } while (first < total);
 }
@@ -75,35 +100,36 @@ PanelLayout<T>::PanelLayout(Index rows, Index columns)
 
 template <class T>
 void pack(const T* from, const Grid& rows, const Grid& columns, T* to) {
-  constexpr Index block_rows = 64;
-  constexpr Index widest_panel = 64;
+  constexpr Index block = 256;
   const PanelLayout<T> layout(rows.size(), columns.size());
-  const Index width = layout.row_step;
-  parallel_for(
-      ceil_div(rows.size(), block_rows), block_rows * columns.size() / 2, [&](Index begin, Index end) {
-        for (Index first = begin * block_rows; first < std::min(end * block_rows, rows.size());
-             first += block_rows) {
-          const Index count = std::min(block_rows, rows.size() - first);
-          Index row_offsets[block_rows];
-          rows.fill(first, count, row_offsets);
-          T* panel = to + first * width;
-          if (columns.is_contiguous()) {
-            simd::run(
-                simd::Pack<T>{from, row_offsets, count, columns.size(), panel, width, layout.panel_step});
-            continue;
-          }
-          for (Index column = 0; column < columns.size(); column += width, panel += layout.panel_step) {
-            const Index used = std::min(width, columns.size() - column);
-            Index column_offsets[widest_panel];
-            columns.fill(column, used, column_offsets);
-            if (used < width) std::fill_n(panel, count * width, T{0});
-            for (Index n = 0; n < used; ++n) {
-              const T* source = from + column_offsets[n];
-              for (Index k = 0; k < count; ++k) panel[k * width + n] = source[row_offsets[k]];
-            }
-          }
-        }
-      });
+  const auto pack_part = [&](Index first_row, Index end_row, Index first_column, Index end_column) {
+    Index row_offsets[block];
+    Index column_offsets[block];
+    for (Index row = first_row; row < end_row; row += block) {
+      const Index height = std::min(block, end_row - row);
+      rows.fill(row, height, row_offsets);
+      for (Index column = first_column; column < end_column; column += block) {
+        const Index width = std::min(block, end_column - column);
+        const bool copies = columns.even_step() == 1;
+        if (!copies) columns.fill(column, width, column_offsets);
+        simd::run(simd::Pack<T>{from + (copies ? column : 0), row_offsets, copies ? nullptr : column_offsets,
+                                height, width,
+                                to + row * layout.row_step + column / layout.row_step * layout.panel_step,
+                                layout.row_step, layout.panel_step});
+      }
+    }
+  };
+  // Each thread packs the panels that a product will give it, where there are enough.
+  const Index threads = available_threads();
+  const Index share = round_up(ceil_div(columns.size(), threads), layout.row_step);
+  if (columns.size() >= 2 * threads * layout.row_step) {
+    parallel_for(ceil_div(columns.size(), share), rows.size() * share / 3, [&](Index begin, Index end) {
+      pack_part(0, rows.size(), begin * share, std::min(end * share, columns.size()));
+    });
+  } else {
+    parallel_for(rows.size(), layout.row_step,
+                 [&](Index begin, Index end) { pack_part(begin, end, 0, columns.size()); });
+  }
 }
 
 template <class T>
@@ -142,7 +168,8 @@ void multiply(const Multiplication<T>& task) {
   const double cycles = product_cycles<T>(std::clamp<Index>(rows, 2, block_rows) * task.planes.count,
                                           task.depth.size(), std::min(width, task.columns));
   parallel_for(ceil_div(rows, block_rows) * panels, static_cast<Index>(cycles), [&](Index begin, Index end) {
-    Index depth[max_block_depth];
+    Tables tables{Table<max_block_rows>(task.rows), Table<max_block_rows>(task.outputs),
+                  Table<max_block_depth>(task.depth)};
     for (Index item = begin; item < end;) {
       const Index first_row = item / panels * block_rows;
       const Index first_panel = item % panels;
@@ -151,7 +178,7 @@ void multiply(const Multiplication<T>& task) {
       multiply_block(task,
                      {first_row, std::min(block_rows, rows - first_row), first_panel, column,
                       std::min(count * width, task.columns - column)},
-                     depth, item > begin);
+                     tables);
       item += count;
     }
   });

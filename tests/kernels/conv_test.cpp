@@ -22,7 +22,7 @@ Conv geometry(const Shape& input, const Shape& kernel, const ops::ConvOptions& o
 template <class T>
 Tensor run_pass(const Pass<T>& pass, const Conv& conv, const Tensor& from, const Shape& shape) {
   Tensor result = Tensor::full(shape, 7, dtype_of<T>);
-  pass(from.data<T>(), conv.batch, result.mutable_data<T>(), {});
+  pass(conv, from.data<T>(), result.mutable_data<T>(), {});
   return result;
 }
 
@@ -32,9 +32,12 @@ Tensor run_pass(const KernelPass<T>& pass, const Conv& conv, const Tensor& x, co
   const Buffer<T> sums(pass.sums_size);
   const Buffer<T> readable(dy.size());
   std::copy_n(dy.data<T>(), dy.size(), readable.data());
-  pass.add(x.data<T>(), readable.data(), 1, sums.data(), false);
+  kernels::Geometry chunk = conv;
+  chunk.batch = 1;
+  pass.add(chunk, x.data<T>(), readable.data(), sums.data(), false);
+  chunk.batch = conv.batch - 1;
   if (conv.batch > 1) {
-    pass.add(x.data<T>() + input_of(conv).size(), readable.data() + output_of(conv).size(), conv.batch - 1,
+    pass.add(chunk, x.data<T>() + input_of(conv).size(), readable.data() + output_of(conv).size(),
              sums.data(), true);
   }
   Tensor result = Tensor::uninitialized(conv.kernel, dtype_of<T>);
@@ -133,6 +136,47 @@ TEST_CASE("Winograd is right around the edges of its tiles, and over several blo
   check_algorithms<float>(geometry({2, 7, 9, 10, 16}, {3, 3, 3, 16, 16}, {.padding = "same"}));
   check_algorithms<float>(geometry({2, 9, 6, 7, 4}, {2, 3, 3, 4, 5}, {.strides = {2, 1, 1}}));
   check_algorithms<float>(geometry({2, 1100, 24}, {3, 24, 32}, {.padding = "causal"}));
+}
+
+TEST_CASE("large samples are right in strips") {
+  for (const Padding padding : {Padding::valid, Padding::same, Padding::causal}) {
+    for (const Index size : {1, 2, 3, 4, 5}) {
+      for (const Index stride : {1, 2, 3}) {
+        check_algorithms<float>(geometry({1, 20011, 4}, {size, 4, 3}, {stride, padding, size == 2 ? 7 : 1}));
+        check_algorithms<float>(geometry({1, 203, 11, 19}, {size, 2, 1, 19}, {stride, padding}));
+      }
+    }
+  }
+  check_algorithms<float>(geometry({3, 70, 40, 16}, {3, 3, 16, 9}, {.padding = "same"}));
+  check_algorithms<double>(geometry({1, 37, 12, 9, 8}, {3, 3, 3, 8, 8}, {.padding = "same"}));
+  check_algorithms<float>(
+      ops::detail::conv_transpose_geometry("", {1, 90, 30, 6}, {2, 2, 5, 6}, {3, "same", 2}));
+}
+
+TEST_CASE("a max pool's winners alone give both gradients") {
+  std::mt19937 random(3);
+  for (int checked = 0; checked < 60;) {
+    const Conv conv = random_geometry(random);
+    const auto pool = ops::detail::pool_geometry("", true, conv.output, 2 + checked % 2, {2, "same"});
+    if (Winners<float>::cycles(conv, pool, {true, true, false}) == never) continue;
+    ++checked;
+    const Tensor x = noise(conv.input, 1);
+    const Tensor kernel = noise(conv.kernel, 2);
+    const Tensor dy = kernels::map({kernels::Function::relu}, noise(pool.output, 3));
+    const Tensor winners = kernels::pool(pool, noise(conv.output, 4), true).winners;
+    const ConvOracle expected = conv_oracle(conv, x, kernel, kernels::unpool(pool, dy, winners));
+    simd::for_each_target([&] {
+      const Winners<float> pass(conv, pool, kernel);
+      std::vector<float> sums(pass.sums_size());
+      Tensor dx = Tensor::full(conv.input, 7);
+      Tensor dkernel = Tensor::full(conv.kernel, 7);
+      pass.run(x.data<float>(), dy.data<float>(), winners.data<float>(), conv.batch, sums.data(),
+               dx.mutable_data<float>());
+      pass.conclude(sums.data(), dkernel.mutable_data<float>());
+      CHECK(accurate(dx, expected.dx));
+      CHECK(accurate(dkernel, expected.dkernel));
+    });
+  }
 }
 
 TEST_CASE("convolutions give the same bits on any number of threads") {

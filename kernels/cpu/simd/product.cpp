@@ -1,5 +1,7 @@
 #include "spool/kernels/cpu/simd/product.hpp"
 
+#include "spool/kernels/cpu/lookahead.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/kernels/cpu/simd/product.cpp"
 #include <hwy/foreach_target.h>
@@ -36,6 +38,9 @@ HWY_INLINE void store_sums(const Product<T>& job, Vec<T> (&sums)[Rows], T* c, co
 template <int Rows, int Vectors, bool Depthwise, class T>
 HWY_NOINLINE void tiles(const Product<T>& job, const Strip<T>& strip, const Index* rows, const Index* outputs,
                         Index count) {
+  // Narrow tiles have neither a register nor a load to spare for this.
+  constexpr bool looks_ahead = Vectors > 1 && Rows > 1 && !Depthwise;
+  auto [ahead, ahead_step] = looks_ahead ? Lookahead::take(count * job.depth_count) : Lookahead::Stream{};
   for (; count > 0; --count, rows += Rows, outputs += Rows) {
     const T* a[Rows];
     Vec<T> sums[Vectors][Rows];
@@ -47,6 +52,7 @@ HWY_NOINLINE void tiles(const Product<T>& job, const Strip<T>& strip, const Inde
 
     const T* b = strip.b;
     for (const Index *k = job.depth, *end = k + job.depth_count; k != end; ++k, b += job.b.row_step) {
+      if constexpr (looks_ahead) __builtin_prefetch(ahead += ahead_step, 0, 2);
       Vec<T> weights[Vectors];
       SPOOL_UNROLL(v, Vectors)
         weights[v] = load(b + v / full_width * job.b.panel_step + v % full_width * lanes<T>);
@@ -99,21 +105,28 @@ void cover_rows(const Product<T>& job, const Strip<T>& strip, Index vectors) {
   }
 }
 
+/// A lone row finds enough independent sums only across several panels.
+template <int Vectors, class T>
+void cover_lone_row(const Product<T>& job, const Strip<T>& strip, Index vectors) {
+  if constexpr (Vectors > 1) {
+    if (vectors < Vectors) return cover_lone_row<Vectors - 1>(job, strip, vectors);
+  }
+  tiles<1, Vectors, false>(job, strip, job.rows, job.outputs, 1);
+}
+
 template <class T>
 void execute(const Product<T>& job) {
   constexpr Index panel = full_width * lanes<T>;
   for (Index plane = 0; plane < job.planes.count; ++plane) {
     for (Index column = 0; column < job.columns;) {
-      // A lone row finds enough independent sums only across several panels.
-      const bool lone =
-          job.row_count == 1 && !job.depthwise && job.columns - column > (sums_in_flight - 1) * lanes<T>;
+      const bool lone = job.row_count == 1 && !job.depthwise;
       const Index width = std::min(job.columns - column, lone ? sums_in_flight * lanes<T> : panel);
       const Index vectors = ceil_div(width, lanes<T>);
       const Strip<T> strip{job.a + plane * job.planes.a_step + (job.depthwise ? column : 0),
                            job.b.data + plane * job.planes.b_step + column / panel * job.b.panel_step,
                            job.c + plane * job.planes.c_step, column, width - (vectors - 1) * lanes<T>};
       if (lone) {
-        tiles<1, sums_in_flight, false>(job, strip, job.rows, job.outputs, 1);
+        cover_lone_row<sums_in_flight>(job, strip, vectors);
       } else if (job.depthwise) {
         cover_rows<full_width, true>(job, strip, vectors);
       } else {
@@ -124,15 +137,71 @@ void execute(const Product<T>& job) {
   }
 }
 
+/// Elements in a block of 128 bits, within which lanes interleave.
 template <class T>
-void execute(const Pack<T>& job) {
-  constexpr Index panel = full_width * lanes<T>;
-  for (Index k = 0; k < job.row_count; ++k) {
-    const T* from = job.from + job.rows[k];
-    T* to = job.to + k * job.row_step;
-    for_each_vector<T>(job.columns, [&](Index n, auto count) SPOOL_INLINE {
-      store(load(from + n, count), to + n / panel * job.panel_step + n % panel);
-    });
+constexpr Index block_lanes = std::min<Index>(lanes<T>, 16 / sizeof(T));
+
+/// A vector whose block i comes from `from + columns[i * block_lanes]`.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const T* from, const Index* columns) {
+  if constexpr (hn::MaxLanes(D()) == block_lanes<T>) {
+    return hn::LoadU(d, from + *columns);
+  } else {
+    const hn::Half<D> half;
+    return Combine(d, load_blocks(half, from, columns + hn::MaxLanes(half)),
+                   load_blocks(half, from, columns));
+  }
+}
+
+/// Packs a vector of columns for block_lanes rows that lie side by side in the source.
+template <class T>
+HWY_INLINE void transpose(const T* from, const Index* columns, T* to, Index row_step) {
+  constexpr int size = block_lanes<T>;
+  Vec<T> lines[size];
+  SPOOL_UNROLL(i, size) lines[i] = load_blocks(Tag<T>(), from, columns + i);
+  if constexpr (size > 1) {
+    SPOOL_UNROLL(round, size / 2) {
+      Vec<T> mixed[size];
+      SPOOL_UNROLL(i, size / 2) {
+        mixed[2 * i] = InterleaveLower(Tag<T>(), lines[i], lines[i + size / 2]);
+        mixed[2 * i + 1] = InterleaveUpper(Tag<T>(), lines[i], lines[i + size / 2]);
+      }
+      SPOOL_UNROLL(i, size) lines[i] = mixed[i];
+    }
+  }
+  SPOOL_UNROLL(i, size) store(lines[i], to + i * row_step);
+}
+
+template <class T>
+void execute(const Pack<T> job) {
+  constexpr std::size_t panel = full_width * lanes<T>;
+  const auto destination = [&](Index k, Index n) {
+    const auto column = static_cast<std::size_t>(n);
+    return job.to + k * job.row_step + static_cast<Index>(column / panel) * job.panel_step + column % panel;
+  };
+  if (job.columns == nullptr) {
+    for (Index k = 0; k < job.row_count; ++k) {
+      const T* from = job.from + job.rows[k];
+      for_each_vector<T>(job.column_count, [&](Index n, auto count) SPOOL_INLINE {
+        store(load(from + n, count), destination(k, n));
+      });
+    }
+    return;
+  }
+  for (Index n = 0; n < job.column_count; n += lanes<T>) {
+    Index columns[lanes<T>];
+    for (Index i = 0; i < lanes<T>; ++i) columns[i] = job.columns[std::min(n + i, job.column_count - 1)];
+    for (Index k = 0; k < job.row_count;) {
+      const T* from = job.from + job.rows[k];
+      bool adjacent = k + block_lanes<T> <= job.row_count;
+      SPOOL_UNROLL(i, block_lanes<T>) adjacent = adjacent && job.rows[k + i] == job.rows[k] + i;
+      if (adjacent) {
+        transpose(from, columns, destination(k, n), job.row_step);
+      } else {
+        for (Index i = 0; i < lanes<T>; ++i) destination(k, n)[i] = from[columns[i]];
+      }
+      k += adjacent ? block_lanes<T> : 1;
+    }
   }
 }
 

@@ -42,14 +42,15 @@ struct Product {
   Finish<T> finish;
 };
 
-/// Copies `columns` elements from each `from + rows[k]` into row k of the panels at `to`, with zeros to
-/// fill the last vector.
+/// Copies element (k, n), at `from[rows[k] + columns[n]]`, into the panels at `to`, and fills their last
+/// vectors. Null `columns` stands for 0, 1, 2 and so on.
 template <class T>
 struct Pack {
   const T* from;
   const Index* rows;
+  const Index* columns;
   Index row_count;
-  Index columns;
+  Index column_count;
   T* to;
   Index row_step;
   Index panel_step;

@@ -1,0 +1,101 @@
+#pragma once
+
+// A convolution streams through its batch in chunks, a few samples or a strip of a large one, so that all
+// the passes over a chunk, its own and the fused ones, meet it in one core's cache.
+
+#include <optional>
+
+#include "spool/kernels/cpu/batch_norm.hpp"
+#include "spool/kernels/cpu/conv_algorithms.hpp"
+#include "spool/kernels/cpu/lookahead.hpp"
+#include "spool/kernels/threads.hpp"
+
+namespace spool::kernels::cpu {
+
+/// A range of a tensor's elements.
+struct Extent {
+  Index first = 0;
+  Index size = 0;
+
+  /// That part of `tensor`, which may be undefined.
+  Lookahead::Range in(const Tensor& tensor) const;
+};
+
+/// Part of a convolution, which is a convolution itself.
+struct Chunk {
+  Geometry conv{};
+  Extent x{};
+  Extent y{};
+};
+
+/// The chunks are nearly equal, and depend on the shape alone.
+class Chunks {
+ public:
+  /// With `whole_samples`, no sample is cut.
+  Chunks(const Geometry& conv, bool whole_samples);
+
+  Index count() const { return groups_ * strips_; }
+  /// Chunk i's own outputs, and the inputs that they read. Past the last chunk it is empty.
+  Chunk by_outputs(Index i) const { return cut(i, false); }
+  /// Chunk i's own inputs, with its own outputs and all others that read them.
+  Chunk by_inputs(Index i) const { return cut(i, true); }
+
+  /// The chunk that the thread doing number i will likely do next, or count() if that is another thread's.
+  Index after(Index i) const { return (i + 1) * num_threads() % count() == 0 ? count() : i + 1; }
+
+ private:
+  Chunk cut(Index i, bool owns_inputs) const;
+
+  Geometry conv_;
+  Index groups_ = 0;  // of samples
+  Index strips_ = 1;  // in each sample
+  std::size_t axis_ = 0;
+  Index unit_ = 1;  // a strip has a multiple of this many outputs along the axis
+};
+
+/// Multiplications and additions, as the direct method counts them.
+inline double operations(const Geometry& conv) {
+  return 2 * static_cast<double>(conv.batch * output_of(conv).cells()) *
+         static_cast<double>(kernel_of(conv).size());
+}
+
+/// A convolution's input, chunk by chunk.
+template <class T>
+struct InputChunks {
+  explicit InputChunks(const ConvInput& input)
+      : stored(input.index() == 0 ? std::get<Tensor>(input) : std::get<Normalized>(input).x) {
+    if (const Normalized* normalized = std::get_if<Normalized>(&input)) parts.emplace(*normalized);
+  }
+
+  const T* read(Extent extent, Scratch<T>& scratch) const {
+    if (!parts) return stored.data<T>() + extent.first;
+    T* values = scratch.reserve(extent.size);
+    parts->write(extent.first, extent.size, nullptr, values);
+    return values;
+  }
+
+  const Tensor& stored;
+  std::optional<NormalizedParts<T>> parts;
+};
+
+/// Winograd's pass, redone by `exact` for each sample whose outliers would leak. An `adjoint` pass goes from
+/// the outputs to the inputs.
+template <class T>
+Pass<T> guarded(Pass<T> fast, bool adjoint, std::function<Pass<T>()> exact) {
+  return [=, fast = std::move(fast)](const Geometry& conv, const T* from, T* to, const Finish<T>& finish) {
+    const Index from_size = (adjoint ? output_of(conv) : input_of(conv)).size();
+    const Index to_size = (adjoint ? input_of(conv) : output_of(conv)).size();
+    std::vector<Index> risky;
+    for (Index i = 0; i < conv.batch; ++i) {
+      if (Winograd<T>::would_leak(from + i * from_size, from_size)) risky.push_back(i);
+    }
+    if (std::ssize(risky) < conv.batch) fast(conv, from, to, finish);
+    if (risky.empty()) return;
+    const Pass<T> redo = exact();
+    Geometry one = conv;
+    one.batch = 1;
+    for (const Index i : risky) redo(one, from + i * from_size, to + i * to_size, finish.at(i * to_size));
+  };
+}
+
+}  // namespace spool::kernels::cpu

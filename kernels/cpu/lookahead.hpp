@@ -1,0 +1,51 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <span>
+
+#include "spool/tensor/shape.hpp"
+
+namespace spool::kernels::cpu {
+
+/// While it lives, this thread's products fetch the given memory into the cache as they go. Memory is idle
+/// during a product, and arithmetic during the passes around it; this lets the two overlap.
+class Lookahead {
+ public:
+  using Range = std::span<const std::byte>;
+
+  explicit Lookahead(const std::array<Range, 4>& ranges) : ranges_(ranges) { current = this; }
+  ~Lookahead() { current = nullptr; }
+  Lookahead(const Lookahead&) = delete;
+  Lookahead& operator=(const Lookahead&) = delete;
+
+  /// An address to prefetch, and the bytes to add to it after each step of a loop.
+  struct Stream {
+    const std::byte* next = &idle;
+    Index step = 0;
+  };
+
+  /// The stream for a loop of `steps` steps, each a few cycles long.
+  static Stream take(Index steps) {
+    if (current == nullptr || steps == 0) return {};
+    for (Range& range : current->ranges_) {
+      if (std::ssize(range) < steps) continue;
+      const Stream stream{range.data(), std::ssize(range) < steps * bytes_per_step ? std::ssize(range) / steps
+                                                                                   : bytes_per_step};
+      range = range.subspan(static_cast<std::size_t>(steps * stream.step));
+      return stream;
+    }
+    return {};
+  }
+
+ private:
+  static inline const Index bytes_per_step =
+      getenv("LA") ? atol(getenv("LA")) : 24;  // about what memory can deliver to each core
+  static constexpr std::byte idle{};
+  static inline thread_local Lookahead* current = nullptr;
+
+  std::array<Range, 4> ranges_;
+};
+
+}  // namespace spool::kernels::cpu
