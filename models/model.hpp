@@ -123,6 +123,9 @@ class Sequential : public Model {
   void add(const Layer& layer) const;
 };
 
+/// The same layers and connections with newly initialized weights, where `clone()` copies them.
+Model clone_model(const Model& model);
+
 struct LoadOptions {
   bool compile = true;  ///< false passes over the file's loss, metrics and optimizer
 };

@@ -320,4 +320,6 @@ Model deserialize_model(const Config& object) {
   return Model(Reader().read(object));
 }
 
+Model clone_model(const Model& model) { return deserialize_model(serialize_layer(model)); }
+
 }  // namespace spool

@@ -235,3 +235,10 @@ TEST_CASE("whole models" * doctest::test_suite("gradcheck")) {
   CHECK(
       passes("Model", "residual, shared, nested, two outputs", gradcheck(model, {3, 6, 6, 2}, {.order = 2})));
 }
+
+TEST_CASE("clone_model keeps the layers and draws new weights") {
+  const Model model = lenet({28, 28, 1}, Padding::same);
+  const Model fresh = clone_model(model);
+  CHECK(fresh.summary_text() == model.summary_text());
+  CHECK_FALSE(close(fresh.get_weights()[0], model.get_weights()[0]));
+}
