@@ -9,7 +9,7 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/data/npy.hpp"
-#include "spool/models/model.hpp"
+#include "spool/models/profile.hpp"
 
 namespace {
 
@@ -41,11 +41,16 @@ double best_seconds(const std::function<void()>& pass, int passes) {
 
 int main(int argc, char** argv) try {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  if (arguments.size() < 3) fail("usage: bench_network FOLDER train|tape|predict|latency BATCH [PASSES]");
+  if (arguments.size() < 3)
+    fail("usage: bench_network FOLDER train|tape|predict|latency|profile|profile-predict BATCH [PASSES]");
   Model model = load_model(arguments[0] + "/model.keras");
   const Tensor x = load_npy(arguments[0] + "/x.npy");
   const Tensor y = load_npy(arguments[0] + "/y.npy");
   const int batch = std::stoi(arguments[2]);
+  if (arguments[1].starts_with("profile")) {
+    fmt::print("{}\n", profile(model, x.rows(0, batch), {.training = arguments[1] == "profile"}));
+    return 0;
+  }
   optim::Optimizer optimizer = optim::Adam();
 
   const std::map<std::string, std::function<void()>> tasks{

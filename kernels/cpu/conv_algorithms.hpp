@@ -63,19 +63,31 @@ struct PaddedInput {
   Grid taps;
 };
 
+/// The inputs along one axis that the same taps reach: every `stride`-th from `first_input`.
+struct Phase {
+  Index first_input = 0;
+  Index inputs = 0;
+  Index first_tap = 0;
+  Index taps = 0;
+  Index tap_step = 1;
+  Index first_output = 0;  ///< that the first tap links to the first input; it may lie in the margin
+  Index output_step = 0;   ///< from one tap to the next
+};
+Phase phase_of(const WindowAxis& axis, Index first_input);
+
 /// One product of output positions by taps and channels, for any convolution.
 template <class T>
 struct Direct {
   static double cycles(const Geometry& conv);
-  static Pass<T> forward(const Geometry& conv, const Tensor& kernel);
-  static KernelPass<T> kernel_gradient(const Geometry& conv);
+  static Pass<T> forward(const Geometry& whole, const Tensor& kernel);
+  static KernelPass<T> kernel_gradient(const Geometry& whole);
 };
 
 /// The input gradient as one convolution of dy for each phase of the stride.
 template <class T>
 struct Phases {
   static double cycles(const Geometry& conv);
-  static Pass<T> input_gradient(const Geometry& conv, const Tensor& kernel);
+  static Pass<T> input_gradient(const Geometry& whole, const Tensor& kernel);
 };
 
 /// The input gradient by adding each output's share to its window, a row of taps at a time. It suits few
@@ -83,7 +95,16 @@ struct Phases {
 template <class T>
 struct Scatter {
   static double cycles(const Geometry& conv);
-  static Pass<T> input_gradient(const Geometry& conv, const Tensor& kernel);
+  static Pass<T> input_gradient(const Geometry& whole, const Tensor& kernel);
+};
+
+/// For a convolution with one filter on each channel, whose vectors run across the channels.
+template <class T>
+struct Depthwise {
+  static double cycles(const Geometry& conv);
+  static Pass<T> forward(const Geometry& whole, const Tensor& kernel);
+  static Pass<T> input_gradient(const Geometry& whole, const Tensor& kernel);
+  static KernelPass<T> kernel_gradient(const Geometry& whole);
 };
 
 /// Winograd's minimal filtering on tiles of 6 or 6 x 6 cells, for kernels of size 3 to 5 at stride 1.
@@ -91,9 +112,9 @@ template <class T>
 struct Winograd {
   static double cycles(const Geometry& conv);
   static double input_gradient_cycles(const Geometry& conv);
-  static Pass<T> forward(const Geometry& conv, const Tensor& kernel);
-  static Pass<T> input_gradient(const Geometry& conv, const Tensor& kernel);
-  static KernelPass<T> kernel_gradient(const Geometry& conv);
+  static Pass<T> forward(const Geometry& whole, const Tensor& kernel);
+  static Pass<T> input_gradient(const Geometry& whole, const Tensor& kernel);
+  static KernelPass<T> kernel_gradient(const Geometry& whole);
 
   /// Whether a sample holds values so far above the rest, or not finite, that their rounding errors would
   /// show in the other windows of their tiles.

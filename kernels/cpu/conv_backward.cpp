@@ -111,12 +111,13 @@ struct Method {
 
 template <class T>
 double input_cycles(const Conv& conv) {
-  return std::min(
-      {Phases<T>::cycles(conv), Scatter<T>::cycles(conv), Winograd<T>::input_gradient_cycles(conv)});
+  return std::min({Depthwise<T>::cycles(conv), Phases<T>::cycles(conv), Scatter<T>::cycles(conv),
+                   Winograd<T>::input_gradient_cycles(conv)});
 }
 
 template <class T>
 Pass<T> input_pass(const Conv& conv, const Tensor& kernel, bool guard) {
+  if (Depthwise<T>::cycles(conv) < never) return Depthwise<T>::input_gradient(conv, kernel);
   const auto direct = [&] {
     return Phases<T>::cycles(conv) <= Scatter<T>::cycles(conv) ? Phases<T>::input_gradient(conv, kernel)
                                                                : Scatter<T>::input_gradient(conv, kernel);
@@ -127,12 +128,21 @@ Pass<T> input_pass(const Conv& conv, const Tensor& kernel, bool guard) {
 }
 
 template <class T>
+double kernel_cycles(const Conv& conv) {
+  return std::min({Depthwise<T>::cycles(conv), Direct<T>::cycles(conv), Winograd<T>::cycles(conv)});
+}
+
+template <class T>
+KernelPass<T> kernel_pass(const Conv& conv) {
+  if (Depthwise<T>::cycles(conv) < never) return Depthwise<T>::kernel_gradient(conv);
+  return Direct<T>::cycles(conv) <= Winograd<T>::cycles(conv) ? Direct<T>::kernel_gradient(conv)
+                                                              : Winograd<T>::kernel_gradient(conv);
+}
+
+template <class T>
 Method<T> cheapest_method(const Conv& conv, const Tensor& kernel, const GradientChunks<T>& source,
                           ConvParts<bool> wanted, bool guard) {
-  const double direct = Direct<T>::cycles(conv);
-  const double winograd = Winograd<T>::cycles(conv);
-  const double dense = (wanted.kernel ? std::min(direct, winograd) : 0) +
-                       (wanted.x ? input_cycles<T>(conv) : 0) +
+  const double dense = (wanted.kernel ? kernel_cycles<T>(conv) : 0) + (wanted.x ? input_cycles<T>(conv) : 0) +
                        0.3 * static_cast<double>(output_of(conv).size());
   const double sparse =
       source.way && source.way->pool ? Winners<T>::cycles(conv, *source.way->pool, wanted) : never;
@@ -152,9 +162,7 @@ Method<T> cheapest_method(const Conv& conv, const Tensor& kernel, const Gradient
             [pass](const T* sums, T* to) { pass->conclude(sums, to); }};
   }
 
-  KernelPass<T> to_kernel;
-  if (wanted.kernel)
-    to_kernel = winograd < direct ? Winograd<T>::kernel_gradient(conv) : Direct<T>::kernel_gradient(conv);
+  KernelPass<T> to_kernel = wanted.kernel ? kernel_pass<T>(conv) : KernelPass<T>{};
   auto run = [&source, rows, add = std::move(to_kernel.add),
               to_input = wanted.x ? input_pass<T>(conv, kernel, guard) : nullptr](const ChunkWork<T>& work) {
     const T* dy = source.dense(work.by_inputs, work.scratch);

@@ -5,19 +5,24 @@
 namespace spool::kernels::cpu {
 namespace {
 
-const Index cached_elements = (getenv("CE") ? atol(getenv("CE")) : 40) << 10;
+constexpr Index cached_elements = 40 << 10;
 constexpr double operations_to_share = 1e6;
 
-Index power_of_two_above(Index count) { return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(count))); }
+Index power_of_two_above(Index count) {
+  return static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(count)));
+}
 
-bool is_pointwise(const WindowAxis& axis) { return axis.size == 1 && axis.stride == 1 && axis.input == axis.output; }
+bool is_pointwise(const WindowAxis& axis) {
+  return axis.size == 1 && axis.stride == 1 && axis.input == axis.output;
+}
 
 }  // namespace
 
 Lookahead::Range Extent::in(const Tensor& tensor) const {
   if (!tensor.defined()) return {};
   const Index bytes = size_of(tensor.dtype());
-  return tensor.bytes().subspan(static_cast<std::size_t>(first * bytes), static_cast<std::size_t>(size * bytes));
+  return tensor.bytes().subspan(static_cast<std::size_t>(first * bytes),
+                                static_cast<std::size_t>(size * bytes));
 }
 
 Chunks::Chunks(const Geometry& conv, bool whole_samples) : conv_(conv) {
@@ -52,7 +57,9 @@ Chunk Chunks::cut(Index i, bool owns_inputs) const {
 
   if (strips_ > 1) {
     WindowAxis& along = chunk.conv.window[axis_];
-    const auto edge = [&](Index strip) { return std::min(ceil_div(along.output, unit_) * strip / strips_ * unit_, along.output); };
+    const auto edge = [&](Index strip) {
+      return std::min(ceil_div(along.output, unit_) * strip / strips_ * unit_, along.output);
+    };
     Index first_output = edge(i % strips_);
     Index end_output = edge(i % strips_ + 1);
     Index first_input = std::max<Index>(first_output * along.stride - along.before, 0);
@@ -60,7 +67,8 @@ Chunk Chunks::cut(Index i, bool owns_inputs) const {
     if (owns_inputs) {
       first_input = first_output * along.stride;
       end_input = end_output == along.output ? along.input : end_output * along.stride;
-      const Index first_reader = ceil_div(std::max<Index>(first_input + along.before - along.span() + 1, 0), along.stride);
+      const Index first_reader =
+          ceil_div(std::max<Index>(first_input + along.before - along.span() + 1, 0), along.stride);
       first_output = std::min(first_output, first_reader);
       end_output = std::clamp((end_input - 1 + along.before) / along.stride + 1, end_output, along.output);
     }

@@ -3,54 +3,19 @@
 #include "spool/kernels/cpu/conv_algorithms.hpp"
 #include "spool/kernels/cpu/padding.hpp"
 #include "spool/kernels/cpu/parallel.hpp"
-#include "spool/kernels/cpu/simd/target.hpp"
 
 namespace spool::kernels::cpu {
 namespace {
 
-/// How the channels divide among products. A depthwise convolution is one product, lane by lane.
+/// Each group of channels has a product of its own.
 struct Groups {
   explicit Groups(const Geometry& conv)
-      : depthwise(conv.groups > 1 && conv.groups == conv.channels && conv.groups == conv.filters),
-        count(depthwise ? 1 : conv.groups),
-        channels(conv.channels / count),
-        filters(conv.filters / count) {}
+      : count(conv.groups), channels(conv.channels / count), filters(conv.filters / count) {}
 
-  /// The loop that a sum takes over `size` channels.
-  Grid::Loop summed(Index size, Index step = 1) const { return {depthwise ? 1 : size, step}; }
-
-  bool depthwise;
   Index count;
   Index channels;
   Index filters;
 };
-
-/// The inputs along one axis that the same taps reach: every `stride`-th from `first_input`.
-struct Phase {
-  Index first_input = 0;
-  Index inputs = 0;
-  Index first_tap = 0;
-  Index taps = 0;
-  Index tap_step = 1;
-  Index first_output = 0;  ///< that the first tap links to the first input; it may lie in the margin
-  Index output_step = 0;   ///< from one tap to the next
-};
-
-Phase phase_of(const WindowAxis& axis, Index first_input) {
-  const Index common = std::gcd(axis.stride, axis.dilation);
-  Phase phase{.first_input = first_input,
-              .inputs = ceil_div(axis.input - first_input, axis.stride),
-              .tap_step = axis.stride / common,
-              .output_step = -axis.dilation / common};
-  for (Index tap = 0; tap < std::min(axis.size, phase.tap_step); ++tap) {
-    const Index start = first_input + axis.before - tap * axis.dilation;
-    if (start % axis.stride != 0) continue;
-    phase.first_tap = tap;
-    phase.taps = ceil_div(axis.size - tap, phase.tap_step);
-    phase.first_output = start / axis.stride;
-  }
-  return phase;
-}
 
 /// One phase on each axis, as the parts of a product.
 struct PhaseProduct {
@@ -145,7 +110,6 @@ void scatter(const Geometry& conv, const PaddedInput& input, const T* weights, c
           .depth_count = groups.filters,
           .columns = run * groups.channels,
           .planes = {height.size, 0, runs_across * layout.size, height.dilation * padded.step(1)},
-          .depthwise = false,
           .accumulate = true,
           .finish = {}});
     }
@@ -154,11 +118,27 @@ void scatter(const Geometry& conv, const PaddedInput& input, const T* weights, c
 
 }  // namespace
 
+Phase phase_of(const WindowAxis& axis, Index first_input) {
+  const Index common = std::gcd(axis.stride, axis.dilation);
+  Phase phase{.first_input = first_input,
+              .inputs = ceil_div(axis.input - first_input, axis.stride),
+              .tap_step = axis.stride / common,
+              .output_step = -axis.dilation / common};
+  for (Index tap = 0; tap < std::min(axis.size, phase.tap_step); ++tap) {
+    const Index start = first_input + axis.before - tap * axis.dilation;
+    if (start % axis.stride != 0) continue;
+    phase.first_tap = tap;
+    phase.taps = ceil_div(axis.size - tap, phase.tap_step);
+    phase.first_output = start / axis.stride;
+  }
+  return phase;
+}
+
 template <class T>
 double Direct<T>::cycles(const Geometry& conv) {
   const Groups groups(conv);
-  return product_cycles<T>(output_of(conv).cells() * groups.count,
-                           kernel_of(conv).cells() * groups.summed(groups.channels).count, groups.filters);
+  return product_cycles<T>(output_of(conv).cells() * groups.count, kernel_of(conv).cells() * groups.channels,
+                           groups.filters);
 }
 
 template <class T>
@@ -175,19 +155,17 @@ Pass<T> Direct<T>::forward(const Geometry& whole, const Tensor& kernel) {
 
   return [groups, weights](const Geometry& conv, const T* x, T* y, const Finish<T>& finish) {
     const PaddedInput input(conv);
-    const Readable<T> padded(input.margins, x, conv.batch,
-                             groups.depthwise && conv.channels % simd::lane_count<T>() != 0);
+    const Readable<T> padded(input.margins, x, conv.batch, false);
     const Packed<T>* packed = weights->data();
     for (Index g = 0; g < groups.count; ++g) {
       const Index filter = g * groups.filters;
       multiply<T>({.a = padded.data() + g * groups.channels,
                    .rows = input.positions_of(conv.batch),
-                   .depth = input.taps * Grid{groups.summed(groups.channels)},
+                   .depth = input.taps * Grid{{groups.channels, 1}},
                    .b = packed[g].panels,
                    .columns = groups.filters,
                    .c = y + filter,
                    .outputs = {{conv.batch * input.positions.size(), conv.filters}},
-                   .depthwise = groups.depthwise,
                    .finish = finish.at(filter, filter)});
     }
   };
@@ -199,9 +177,8 @@ KernelPass<T> Direct<T>::kernel_gradient(const Geometry& whole) {
   const auto add = [](const Geometry& conv, const T* x, const T* dy, T* sums, bool accumulate) {
     const Groups groups(conv);
     const PaddedInput input(conv);
-    const Readable<T> padded(input.margins, x, conv.batch,
-                             groups.depthwise && conv.channels % simd::lane_count<T>() != 0);
-    const Grid rows = input.taps * Grid{groups.summed(groups.channels)};
+    const Readable<T> padded(input.margins, x, conv.batch, false);
+    const Grid rows = input.taps * Grid{{groups.channels, 1}};
     const Grid depth = input.positions_of(conv.batch);
     for (Index g = 0; g < groups.count; ++g) {
       const RowMajor<T> gradient(dy + g * groups.filters, {depth.size(), conv.filters}, groups.filters,
@@ -213,7 +190,6 @@ KernelPass<T> Direct<T>::kernel_gradient(const Geometry& whole) {
                    .columns = groups.filters,
                    .c = sums + g * groups.filters,
                    .outputs = {{rows.size(), conv.filters}},
-                   .depthwise = groups.depthwise,
                    .accumulate = accumulate});
     }
   };
@@ -225,7 +201,7 @@ double Phases<T>::cycles(const Geometry& conv) {
   const Groups groups(conv);
   Index phases = 1;
   for (const WindowAxis& axis : conv.window) phases *= std::min(axis.stride, axis.input);
-  const Index depth = kernel_of(conv).cells() * groups.summed(groups.filters).count;
+  const Index depth = kernel_of(conv).cells() * groups.filters;
   return product_cycles<T>(input_of(conv).cells() * groups.count, ceil_div(depth, phases), groups.channels);
 }
 
@@ -241,11 +217,11 @@ Pass<T> Phases<T>::input_gradient(const Geometry& whole, const Tensor& kernel) {
   const auto weights =
       prepared<T>(kernel, WeightForm::phases, details.with(-1, details[-1] | whole.groups << 32), [&] {
         std::vector<Packed<T>> each;
-        const Grid channels{{groups.channels, groups.depthwise ? 1 : whole.filters}};
+        const Grid channels{{groups.channels, whole.filters}};
         for (const PhaseProduct& phase : phase_products(whole, output_margins(whole))) {
           for (Index g = 0; g < groups.count; ++g) {
             each.emplace_back(kernel.data<T>() + phase.first_weight + g * groups.filters,
-                              phase.weight_taps * Grid{groups.summed(groups.filters)}, channels);
+                              phase.weight_taps * Grid{{groups.filters, 1}}, channels);
           }
         }
         return each;
@@ -254,20 +230,18 @@ Pass<T> Phases<T>::input_gradient(const Geometry& whole, const Tensor& kernel) {
   // A strip starts at a multiple of the stride, so it has the same phases in the same order.
   return [groups, weights](const Geometry& conv, const T* dy, T* dx, const Finish<T>& finish) {
     const Margins margins = output_margins(conv);
-    const Readable<T> padded(margins, dy, conv.batch,
-                             groups.depthwise && conv.channels % simd::lane_count<T>() != 0);
+    const Readable<T> padded(margins, dy, conv.batch, false);
     const Packed<T>* packed = weights->data();
     for (const PhaseProduct& phase : phase_products(conv, margins)) {
       for (Index g = 0; g < groups.count; ++g) {
         const Index channel = g * groups.channels;
         multiply<T>({.a = padded.data() + phase.first_dy + g * groups.filters,
                      .rows = Grid{{conv.batch, margins.outer.size()}} * phase.dy_cells,
-                     .depth = phase.dy_taps * Grid{groups.summed(groups.filters)},
+                     .depth = phase.dy_taps * Grid{{groups.filters, 1}},
                      .b = (packed++)->panels,
                      .columns = groups.channels,
                      .c = dx + phase.first_dx + channel,
                      .outputs = Grid{{conv.batch, input_of(conv).size()}} * phase.dx_cells,
-                     .depthwise = groups.depthwise,
                      .finish = finish.at(phase.first_dx + channel, channel)});
       }
     }
@@ -277,7 +251,6 @@ Pass<T> Phases<T>::input_gradient(const Geometry& whole, const Tensor& kernel) {
 template <class T>
 double Scatter<T>::cycles(const Geometry& conv) {
   const Groups groups(conv);
-  if (groups.depthwise) return never;
   constexpr Index update_steps = 5;  // reading and writing a sum costs about as much as these steps of depth
   const Index run = taps_in_run(conv);
   return product_cycles<T>(output_of(conv).cells() * groups.count * kernel_of(conv).cells() / run,

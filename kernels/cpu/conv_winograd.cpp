@@ -1,5 +1,5 @@
 #include <cmath>
-#include <cstdlib>
+
 #include <numeric>
 
 #include "spool/kernels/cpu/conv_algorithms.hpp"
@@ -12,10 +12,6 @@ namespace {
 
 constexpr Index points = simd::winograd_size;
 constexpr Index cache_line = 64;
-Index knob(const char* name, Index value) {
-  const char* v = std::getenv(name);
-  return v ? std::atol(v) : value;
-}
 
 bool can_transform(const WindowAxis& axis) {
   return axis.size >= 3 && axis.size <= 5 && axis.stride == 1 && axis.dilation == 1;
@@ -280,10 +276,10 @@ double tiling_cycles(const Geometry& conv, bool square) {
                             tiling.output.slices * ceil_div(conv.filters, simd::lane_count<T>());
   const double fetching_kernel =
       0.15 * static_cast<double>(depth * conv.filters) / static_cast<double>(std::max<Index>(conv.batch, 1));
-  static const double k = double(knob("TC", 40)) / 10.0;
+  constexpr double transform_cycles = 4;  // for one vector of one plane
   return static_cast<double>(tiling.planes) *
          (product_cycles<T>(stacks * tiling.output.slices, depth, conv.filters) +
-          k * static_cast<double>(stacks * transformed) + fetching_kernel);
+          transform_cycles * static_cast<double>(stacks * transformed) + fetching_kernel);
 }
 
 template <class T>
@@ -300,8 +296,7 @@ Pass<T> convolve(const Tiling& whole, const Tensor& kernel, bool adjoint) {
              const Geometry& conv, const T* x, T* y, const Finish<T>& finish) {
     const Tiling tiling(adjoint ? adjoint_of(conv) : conv, square);
     const Index stacks = tiling.stacks(conv.batch);
-    static const Index k1 = knob("WT", 24), k2 = knob("WC", 128);
-    const Index block = block_stacks<T>(tiling, stacks, k1, k2 << 10);
+    const Index block = block_stacks<T>(tiling, stacks, 24, 160 << 10);
     for_each_large(ceil_div(stacks, block), [&](Index begin, Index end) {
       const Planes<T> in(tiling, tiling.input, block);
       const Planes<T> out(tiling, tiling.output, block);
@@ -339,28 +334,28 @@ double Winograd<T>::input_gradient_cycles(const Geometry& conv) {
 }
 
 template <class T>
-Pass<T> Winograd<T>::forward(const Geometry& conv, const Tensor& kernel) {
-  return convolve<T>(cheapest_tiling<T>(conv), kernel, false);
+Pass<T> Winograd<T>::forward(const Geometry& whole, const Tensor& kernel) {
+  return convolve<T>(cheapest_tiling<T>(whole), kernel, false);
 }
 
 template <class T>
-Pass<T> Winograd<T>::input_gradient(const Geometry& conv, const Tensor& kernel) {
-  return convolve<T>(cheapest_tiling<T>(adjoint_of(conv)), kernel, true);
+Pass<T> Winograd<T>::input_gradient(const Geometry& whole, const Tensor& kernel) {
+  return convolve<T>(cheapest_tiling<T>(adjoint_of(whole)), kernel, true);
 }
 
 template <class T>
-KernelPass<T> Winograd<T>::kernel_gradient(const Geometry& conv) {
-  const Tiling whole = cheapest_tiling<T>(conv);
-  const Index filters = conv.filters;
-  const Index matrix = conv.channels * filters;
-  const Index plane_step = skewed<T>(whole.window[0].size * matrix);
+KernelPass<T> Winograd<T>::kernel_gradient(const Geometry& whole) {
+  const Tiling tiles = cheapest_tiling<T>(whole);
+  const Index filters = whole.filters;
+  const Index matrix = whole.channels * filters;
+  const Index plane_step = skewed<T>(tiles.window[0].size * matrix);
 
-  const auto add = [=, zeros = row_of_zeros<T>(whole)](const Geometry& chunk, const T* x, const T* dy,
+  const auto add = [=, zeros = row_of_zeros<T>(tiles)](const Geometry& chunk, const T* x, const T* dy,
                                                        T* sums, bool accumulate) {
-    const Tiling tiling(chunk, whole.square);
+    const Tiling tiling(chunk, tiles.square);
     const Index stacks = tiling.stacks(chunk.batch);
-    static const Index k1 = knob("GT", 64), k2 = knob("GC", 256);
-    const Index block = block_stacks<T>(tiling, stacks, k1, k2 << 10);
+    // The tiles are the depth of these products, so they want more of them.
+    const Index block = block_stacks<T>(tiling, stacks, 64, 192 << 10);
     const Planes<T> in(tiling, tiling.input, block);
     const Planes<T> out(tiling, tiling.output, block);
     const Grid rows = tiling.depth(in.tile_step());
@@ -380,16 +375,16 @@ KernelPass<T> Winograd<T>::kernel_gradient(const Geometry& conv) {
     }
   };
   const auto conclude = [=](const T* sums, T* gradient) {
-    multiply<T>({.a = kernel_transform<T>(whole).data(),
-                 .rows = {{whole.taps, 1}},
-                 .depth = {{whole.planes, whole.taps}},
+    multiply<T>({.a = kernel_transform<T>(tiles).data(),
+                 .rows = {{tiles.taps, 1}},
+                 .depth = {{tiles.planes, tiles.taps}},
                  .b = unpacked(sums, plane_step),
                  .columns = matrix,
                  .c = gradient,
-                 .outputs = {{whole.taps, matrix}},
-                 .planes = {whole.window[0].size, 0, matrix, whole.taps * matrix}});
+                 .outputs = {{tiles.taps, matrix}},
+                 .planes = {tiles.window[0].size, 0, matrix, tiles.taps * matrix}});
   };
-  return {whole.planes * plane_step, add, conclude};
+  return {tiles.planes * plane_step, add, conclude};
 }
 
 template <class T>

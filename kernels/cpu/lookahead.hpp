@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
+
 #include <span>
 
 #include "spool/tensor/shape.hpp"
@@ -40,8 +40,7 @@ class Lookahead {
   }
 
  private:
-  static inline const Index bytes_per_step =
-      getenv("LA") ? atol(getenv("LA")) : 24;  // about what memory can deliver to each core
+  static constexpr Index bytes_per_step = 24;  // about what memory can deliver to each core
   static constexpr std::byte idle{};
   static inline thread_local Lookahead* current = nullptr;
 

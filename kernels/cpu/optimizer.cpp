@@ -14,13 +14,20 @@ struct Piece {
   Index size;
 };
 
+/// The first part of every target, then the second, and so on. A thread's share of the list is then the
+/// same rows of each weight whose gradient it has just computed, and which it will pack next.
 std::vector<Piece> cut(std::span<const UpdateTarget> targets) {
+  constexpr Index parts = 16;
   std::vector<Piece> pieces;
   pieces.reserve(4 * targets.size());
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    const Index size = targets[i].gradient->size();
-    for (Index offset = 0; offset < size; offset += piece_size) {
-      pieces.push_back({i, offset, std::min(piece_size, size - offset)});
+  for (Index part = 0; part < parts; ++part) {
+    for (std::size_t i = 0; i < targets.size(); ++i) {
+      const Index size = targets[i].gradient->size();
+      const Index count = ceil_div(size, piece_size);
+      for (Index piece = ceil_div(count * part, parts); piece < ceil_div(count * (part + 1), parts);
+           ++piece) {
+        pieces.push_back({i, piece * piece_size, std::min(piece_size, size - piece * piece_size)});
+      }
     }
   }
   return pieces;

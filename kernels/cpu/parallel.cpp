@@ -18,8 +18,7 @@
 namespace spool::kernels::cpu {
 namespace {
 
-const Index min_chunk_cycles =
-    getenv("MC") ? atol(getenv("MC")) : 10000;  // a few times the cost of handing work to another core
+constexpr Index min_chunk_cycles = 10000;  // a few times the cost of handing work to another core
 constexpr Index chunks_per_thread = 8;
 constexpr auto idle_before_yield = std::chrono::microseconds(100);
 constexpr auto idle_before_sleep = std::chrono::microseconds(500);

@@ -56,8 +56,7 @@ struct Block {
 
 template <class T>
 void multiply_block(const Multiplication<T>& task, const Block& block, Tables& tables) {
-  const T* a =
-      task.a + tables.rows.cover(block.first_row, block.rows) + (task.depthwise ? block.first_column : 0);
+  const T* a = task.a + tables.rows.cover(block.first_row, block.rows);
   const Index output = tables.outputs.cover(block.first_row, block.rows) + block.first_column;
   const Index total = task.depth.size();
   const Index step = even_block(total, max_block_depth);
@@ -78,7 +77,7 @@ void multiply_block(const Multiplication<T>& task, const Block& block, Tables& t
         .depth_count = count,
         .columns = block.columns,
         .planes = task.planes,
-        .depthwise = task.depthwise,
+
         .accumulate = task.accumulate || first > 0,
         .finish = first + count == total ? task.finish.at(output, block.first_column) : Finish<T>{}});
     first += count;

@@ -78,7 +78,7 @@ struct Multiplication {
   T* c = nullptr;
   Grid outputs{};
   simd::Planes planes{};
-  bool depthwise = false;
+
   bool accumulate = false;
   Finish<T> finish{};
 };

@@ -94,6 +94,38 @@ TEST_CASE("a fused block gives what its separate ops give") {
   }
 }
 
+TEST_CASE("chained blocks give what they give one by one") {
+  for (const Shape& shape : {Shape{3, 7, 6, 5}, Shape{1, 96, 70, 5}}) {
+    for (std::size_t first_source = 0; first_source < 8; first_source += 3) {
+      std::vector<Tensor> sources{noise(shape, 1, DType::float64)};
+      std::vector<ops::Block> list;
+      for (const Shape& kernel :
+           {Shape{}, {3, 3, 5, 9}, {3, 3, 1, 9}, {1, 1, 9, 4}, {2, 2, 1, 8}, {3, 3, 8, 8}}) {
+        const Index channels = kernel.empty() ? 5 : kernel[-1];
+        ops::Block& block = list.emplace_back(ops::Block{.norm = fresh_norm(channels, true, DType::float64)});
+        block.activation = {Function::relu, 0, 2};
+        block.norm->gamma = sources.emplace_back(noise({channels}, 2, DType::float64));
+        if (kernel.empty()) continue;
+        block.linear = {
+            sources.emplace_back(noise(kernel, 3, DType::float64)), {}, {list.size() == 3 ? 2 : 1, "same"}};
+      }
+      const Tensor x = sources[0];
+      sources.erase(sources.begin(), sources.begin() + static_cast<Index>(first_source));
+      const auto gradients = [&](std::size_t together) {
+        GradientTape tape;
+        for (const Tensor& source : sources) tape.watch(source);
+        Tensor y = x;
+        for (std::size_t i = 0; i < list.size(); i += together)
+          y = ops::blocks(y, std::span(list).subspan(i, together));
+        return tape.gradient(y, sources, {noise(y.shape(), 4, y.dtype())});
+      };
+      const std::vector<Tensor> chained = gradients(list.size());
+      const std::vector<Tensor> separate = gradients(1);
+      for (std::size_t i = 0; i < sources.size(); ++i) CHECK(close(chained[i], separate[i], 1e-9));
+    }
+  }
+}
+
 TEST_CASE("batch norm in float32 matches a float64 loop around the edges of its vectors and blocks") {
   for (const Index channels : {1, 3, 7, 8, 9, 16, 17, 127, 128, 131}) {
     for (const Index cells : {2, 31, 130, 2051}) {

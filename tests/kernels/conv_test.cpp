@@ -60,8 +60,13 @@ void check_algorithms(const Conv& conv) {
     CHECK(accurate(run_pass(Direct<T>::forward(conv, kernel), conv, x, conv.output), expected.y));
     CHECK(accurate(run_pass(Direct<T>::kernel_gradient(conv), conv, x, dy), expected.dkernel));
     CHECK(accurate(run_pass(Phases<T>::input_gradient(conv, kernel), conv, dy, conv.input), expected.dx));
-    if (Scatter<T>::cycles(conv) < never) {
-      CHECK(accurate(run_pass(Scatter<T>::input_gradient(conv, kernel), conv, dy, conv.input), expected.dx));
+
+    CHECK(accurate(run_pass(Scatter<T>::input_gradient(conv, kernel), conv, dy, conv.input), expected.dx));
+    if (Depthwise<T>::cycles(conv) < never) {
+      CHECK(accurate(run_pass(Depthwise<T>::forward(conv, kernel), conv, x, conv.output), expected.y));
+      CHECK(accurate(run_pass(Depthwise<T>::kernel_gradient(conv), conv, x, dy), expected.dkernel));
+      CHECK(
+          accurate(run_pass(Depthwise<T>::input_gradient(conv, kernel), conv, dy, conv.input), expected.dx));
     }
     if (Winograd<T>::cycles(conv) < never) {
       CHECK(accurate(run_pass(Winograd<T>::forward(conv, kernel), conv, x, conv.output), expected.y));
@@ -136,6 +141,16 @@ TEST_CASE("Winograd is right around the edges of its tiles, and over several blo
   check_algorithms<float>(geometry({2, 7, 9, 10, 16}, {3, 3, 3, 16, 16}, {.padding = "same"}));
   check_algorithms<float>(geometry({2, 9, 6, 7, 4}, {2, 3, 3, 4, 5}, {.strides = {2, 1, 1}}));
   check_algorithms<float>(geometry({2, 1100, 24}, {3, 24, 32}, {.padding = "causal"}));
+}
+
+TEST_CASE("the depthwise kernel is right around the edges of its tiles") {
+  for (Index width = 1; width <= 26; ++width) {
+    for (const Index size : {2, 3, 5, 7}) {
+      const Index channels = 15 + width % 3;
+      check_algorithms<float>(
+          geometry({1, 2, width, channels}, {2, size, 1, channels}, {1 + width / 2 % 2, "same"}));
+    }
+  }
 }
 
 TEST_CASE("large samples are right in strips") {

@@ -10,79 +10,102 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-/// Calls `step(input, output, count)` for each vector of channels in each window.
+// Windows are read this many at a time, so that a tap's few operations do not wait for each other.
+constexpr int together = 4;
+
+/// Calls `step(cells, outputs, count)` for each vector of channels of `together` windows; the last may
+/// repeat.
 template <class T, class Step>
-HWY_INLINE void for_each_window(const Windows& windows, const Step& step) {
-  for (Index i = 0; i < windows.count; ++i) {
-    const Index input = windows.inputs[i];
-    const Index output = windows.outputs[i];
+HWY_INLINE void for_each_few(const Windows& windows, const T* x, const Step& step) {
+  for (Index first = 0; first < windows.count; first += together) {
     for_each_vector<T>(windows.channels, [&](Index channel, auto count) SPOOL_INLINE {
-      step(input + channel, output + channel, count);
+      const T* cells[together];
+      Index outputs[together];
+      SPOOL_UNROLL(i, together) {
+        const Index window = std::min(first + i, windows.count - 1);
+        cells[i] = x + windows.inputs[window] + channel;
+        outputs[i] = windows.outputs[window] + channel;
+      }
+      step(cells, outputs, count);
     });
   }
 }
 
 // The jobs come by value, so that the compiler knows that no store changes them.
 
-template <class T>
-void execute(const MaxPool<T> job) {
-  for_each_window<T>(job.windows, [&](Index input, Index output, auto count) SPOOL_INLINE {
-    Vec<T> best = load(job.x + input, count);
-    Vec<T> winner = splat(T{0});
-    Vec<T> number = winner;
-    for (const Index tap : job.windows.taps.subspan(1)) {
-      const Vec<T> value = load(job.x + input + tap, count);
-      const auto wins = hn::Or(value > best, hn::IsNaN(value));
-      number += splat(T{1});
-      best = hn::IfThenElse(wins, value, best);
-      winner = hn::IfThenElse(wins, number, winner);
+template <bool KeepsWinners, class T>
+void take_maxima(const MaxPool<T> job) {
+  for_each_few(job.windows, job.x, [&](const auto& cells, const auto& outputs, auto count) SPOOL_INLINE {
+    Vec<T> number = splat(T{0});
+    Vec<T> best[together];
+    Vec<T> winner[together];
+    SPOOL_UNROLL(i, together) {
+      best[i] = load(cells[i], count);
+      winner[i] = number;
     }
-    store(best, job.y + output, count);
-    if (job.winners) store(winner, job.winners + output, count);
+    for (const Index tap : job.windows.taps.subspan(1)) {
+      number += splat(T{1});
+      SPOOL_UNROLL(i, together) {
+        const Vec<T> value = load(cells[i] + tap, count);
+        const auto wins = hn::Or(value > best[i], hn::IsNaN(value));
+        best[i] = hn::IfThenElse(wins, value, best[i]);
+        winner[i] = hn::IfThenElse(wins, number, winner[i]);
+      }
+    }
+    SPOOL_UNROLL(i, together) {
+      store(best[i], job.y + outputs[i], count);
+      if constexpr (KeepsWinners) store(winner[i], job.winners + outputs[i], count);
+    }
   });
 }
 
-/// Calls `step(input, output, count, share)`, where `share(value)` gives each tap in turn its part of a
-/// value: all for the winner, or the same fraction for every tap.
-template <class T, class Step>
-HWY_INLINE void for_each_share(const Windows& windows, const T* winners, const Step& step) {
-  if (winners) {
-    for_each_window<T>(windows, [&](Index input, Index output, auto count) SPOOL_INLINE {
-      Vec<T> taps_to_go = load(winners + output, count);
-      step(input, output, count, [&](Vec<T> value) SPOOL_INLINE {
-        const auto wins = taps_to_go == splat(T{0});
+template <class T>
+void execute(const MaxPool<T>& job) {
+  job.winners ? take_maxima<true>(job) : take_maxima<false>(job);
+}
+
+template <class T>
+void execute(const LinearPool<T> job) {
+  const Vec<T> weight = splat(job.winners ? T{1} : T{1} / static_cast<T>(job.windows.taps.size()));
+  for_each_few(job.windows, job.x, [&](const auto& cells, const auto& outputs, auto count) SPOOL_INLINE {
+    Vec<T> number = splat(T{0});
+    Vec<T> sums[together];
+    SPOOL_UNROLL(i, together) sums[i] = number;
+    for (const Index tap : job.windows.taps) {
+      SPOOL_UNROLL(i, together) {
+        const Vec<T> value = load(cells[i] + tap, count);
+        sums[i] +=
+            job.winners ? hn::IfThenElseZero(load(job.winners + outputs[i], count) == number, value) : value;
+      }
+      number += splat(T{1});
+    }
+    SPOOL_UNROLL(i, together) store(sums[i] * weight, job.y + outputs[i], count);
+  });
+}
+
+// One window at a time, since they may overlap.
+template <bool Routed, bool Accumulate, class T>
+void spread(const Unpool<T> job) {
+  const Windows& windows = job.windows;
+  const Vec<T> weight = splat(Routed ? T{1} : T{1} / static_cast<T>(windows.taps.size()));
+  for (Index i = 0; i < windows.count; ++i) {
+    for_each_vector<T>(windows.channels, [&](Index channel, auto count) SPOOL_INLINE {
+      T* const cells = job.dx + windows.inputs[i] + channel;
+      const Vec<T> dy = load(job.dy + windows.outputs[i] + channel, count) * weight;
+      Vec<T> taps_to_go = Routed ? load(job.winners + windows.outputs[i] + channel, count) : dy;
+      for (const Index tap : windows.taps) {
+        const Vec<T> share = Routed ? hn::IfThenElseZero(taps_to_go == splat(T{0}), dy) : dy;
+        store(Accumulate ? load(cells + tap, count) + share : share, cells + tap, count);
         taps_to_go -= splat(T{1});
-        return hn::IfThenElseZero(wins, value);
-      });
-    });
-  } else {
-    const Vec<T> fraction = splat(T{1} / static_cast<T>(windows.taps.size()));
-    for_each_window<T>(windows, [&](Index input, Index output, auto count) SPOOL_INLINE {
-      step(input, output, count, [&](Vec<T> value) SPOOL_INLINE { return value * fraction; });
+      }
     });
   }
 }
 
 template <class T>
-void execute(const LinearPool<T> job) {
-  for_each_share(job.windows, job.winners,
-                 [&](Index input, Index output, auto count, auto share) SPOOL_INLINE {
-                   Vec<T> sum = splat(T{0});
-                   for (const Index tap : job.windows.taps) sum += share(load(job.x + input + tap, count));
-                   store(sum, job.y + output, count);
-                 });
-}
-
-template <class T>
-void execute(const Unpool<T> job) {
-  for_each_share(job.windows, job.winners,
-                 [&](Index input, Index output, auto count, auto share) SPOOL_INLINE {
-                   const Vec<T> dy = load(job.dy + output, count);
-                   for (const Index tap : job.windows.taps) {
-                     T* cell = job.dx + input + tap;
-                     store(job.accumulate ? load(cell, count) + share(dy) : share(dy), cell, count);
-                   }
-                 });
+void execute(const Unpool<T>& job) {
+  if (job.winners) return job.accumulate ? spread<true, true>(job) : spread<true, false>(job);
+  job.accumulate ? spread<false, true>(job) : spread<false, false>(job);
 }
 
 }  // namespace

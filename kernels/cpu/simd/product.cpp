@@ -35,11 +35,11 @@ HWY_INLINE void store_sums(const Product<T>& job, Vec<T> (&sums)[Rows], T* c, co
 }
 
 /// Computes `count` register tiles of Rows x Vectors, one below the other.
-template <int Rows, int Vectors, bool Depthwise, class T>
+template <int Rows, int Vectors, class T>
 HWY_NOINLINE void tiles(const Product<T>& job, const Strip<T>& strip, const Index* rows, const Index* outputs,
                         Index count) {
   // Narrow tiles have neither a register nor a load to spare for this.
-  constexpr bool looks_ahead = Vectors > 1 && Rows > 1 && !Depthwise;
+  constexpr bool looks_ahead = Vectors > 1 && Rows > 1;
   auto [ahead, ahead_step] = looks_ahead ? Lookahead::take(count * job.depth_count) : Lookahead::Stream{};
   for (; count > 0; --count, rows += Rows, outputs += Rows) {
     const T* a[Rows];
@@ -58,7 +58,7 @@ HWY_NOINLINE void tiles(const Product<T>& job, const Strip<T>& strip, const Inde
         weights[v] = load(b + v / full_width * job.b.panel_step + v % full_width * lanes<T>);
       SPOOL_UNROLL(m, Rows) {
         SPOOL_UNROLL(v, Vectors) {
-          const Vec<T> value = Depthwise ? load(a[m] + *k + v * lanes<T>) : splat(a[m][*k]);
+          const Vec<T> value = splat(a[m][*k]);
           sums[v][m] = hn::MulAdd(value, weights[v], sums[v][m]);
         }
       }
@@ -76,10 +76,10 @@ HWY_NOINLINE void tiles(const Product<T>& job, const Strip<T>& strip, const Inde
 }
 
 /// Covers all rows of a strip with tall tiles, and with short ones where that wastes less.
-template <int Vectors, bool Depthwise, class T>
+template <int Vectors, class T>
 void cover_rows(const Product<T>& job, const Strip<T>& strip, Index vectors) {
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return cover_rows<Vectors - 1, Depthwise>(job, strip, vectors);
+    if (vectors < Vectors) return cover_rows<Vectors - 1>(job, strip, vectors);
   }
   constexpr int tall = std::min<int>(max_tile_rows, (registers - Vectors - 1) / Vectors);
   constexpr int low = ceil_div(sums_in_flight, Vectors);
@@ -87,7 +87,7 @@ void cover_rows(const Product<T>& job, const Strip<T>& strip, Index vectors) {
   Index whole = job.row_count / tall;
   const Index rest = job.row_count % tall;
   if (whole > 0 && rest > 0 && rest + tall <= 2 * low) --whole;
-  if (whole > 0) tiles<tall, Vectors, Depthwise>(job, strip, job.rows, job.outputs, whole);
+  if (whole > 0) tiles<tall, Vectors>(job, strip, job.rows, job.outputs, whole);
 
   // The last tiles repeat the last row, which stores the same result twice.
   for (Index first = whole * tall; first < job.row_count;) {
@@ -99,8 +99,7 @@ void cover_rows(const Product<T>& job, const Strip<T>& strip, Index vectors) {
       outputs[m] = job.outputs[first + std::min(m, left - 1)];
     }
     const bool fits_tall = left > low && left < tall;
-    (fits_tall ? tiles<tall, Vectors, Depthwise, T> : tiles<low, Vectors, Depthwise, T>)(job, strip, rows,
-                                                                                         outputs, 1);
+    (fits_tall ? tiles<tall, Vectors, T> : tiles<low, Vectors, T>)(job, strip, rows, outputs, 1);
     first += fits_tall ? tall : low;
   }
 }
@@ -111,7 +110,7 @@ void cover_lone_row(const Product<T>& job, const Strip<T>& strip, Index vectors)
   if constexpr (Vectors > 1) {
     if (vectors < Vectors) return cover_lone_row<Vectors - 1>(job, strip, vectors);
   }
-  tiles<1, Vectors, false>(job, strip, job.rows, job.outputs, 1);
+  tiles<1, Vectors>(job, strip, job.rows, job.outputs, 1);
 }
 
 template <class T>
@@ -119,18 +118,16 @@ void execute(const Product<T>& job) {
   constexpr Index panel = full_width * lanes<T>;
   for (Index plane = 0; plane < job.planes.count; ++plane) {
     for (Index column = 0; column < job.columns;) {
-      const bool lone = job.row_count == 1 && !job.depthwise;
+      const bool lone = job.row_count == 1;
       const Index width = std::min(job.columns - column, lone ? sums_in_flight * lanes<T> : panel);
       const Index vectors = ceil_div(width, lanes<T>);
-      const Strip<T> strip{job.a + plane * job.planes.a_step + (job.depthwise ? column : 0),
+      const Strip<T> strip{job.a + plane * job.planes.a_step,
                            job.b.data + plane * job.planes.b_step + column / panel * job.b.panel_step,
                            job.c + plane * job.planes.c_step, column, width - (vectors - 1) * lanes<T>};
       if (lone) {
         cover_lone_row<sums_in_flight>(job, strip, vectors);
-      } else if (job.depthwise) {
-        cover_rows<full_width, true>(job, strip, vectors);
       } else {
-        cover_rows<full_width, false>(job, strip, vectors);
+        cover_rows<full_width>(job, strip, vectors);
       }
       column += width;
     }

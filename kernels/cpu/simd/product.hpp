@@ -37,7 +37,6 @@ struct Product {
   Index depth_count;
   Index columns;
   Planes planes;
-  bool depthwise;   ///< column n reads a[rows[m] + depth[k] + n] instead, in whole vectors
   bool accumulate;  ///< the sum starts from what c holds
   Finish<T> finish;
 };
