@@ -1,12 +1,12 @@
 // Prints the seconds that each op takes at three sizes. ops.py runs it beside the same rows in PyTorch.
 //   bench_ops [PART_OF_A_NAME...]
 
-#include "spool/autograd/ops.hpp"
+
 
 #include <chrono>
 #include <functional>
 
-#include "spool/autograd/random.hpp"
+#include "spool/spool.hpp"
 
 using namespace spool;
 
@@ -72,6 +72,26 @@ void measure_size(std::string_view size, Index n, Index side, Index c,
   const Tensor matrix = ops::reshape(x, {n * side, side * c});
   const Tensor logits = random::normal({x.size() / 16, 10});
   const Tensor labels = random::randint({x.size() / 16, 1}, 0, 10);
+  const Tensor weights = random::normal({side * c, 128});
+  const Tensor squares = random::normal({n, side, c, c});
+  const Tensor vector = random::normal({side * c});
+  const Tensor kernel = random::normal({3, 3, c, c});
+  const Tensor grouped = random::normal({3, 3, c / 4, c});
+  const Tensor single = random::normal({3, 3, c, 1});
+  const Layer batch_norm = layers::BatchNormalization();
+  const Layer layer_norm = layers::LayerNormalization();
+  const Layer group_norm = layers::GroupNormalization({.groups = 4});
+  const Layer prelu = layers::PReLU({.shared_axes = {1, 2}});
+  const Layer nearest = layers::UpSampling2D();
+  const Layer bilinear = layers::UpSampling2D(2, {.interpolation = "bilinear"});
+  const auto through = [&](const Layer& layer) {
+    GradientTape tape;
+    tape.watch(x);
+    const Tensor output = layer(x, {.training = true});
+    std::vector<Tensor> sources{x};
+    for (const Variable& weight : layer.trainable_weights()) sources.push_back(weight);
+    return tape.gradient(output, sources, {.output_gradients = y})[0];
+  };
   const Tensor order = random::permutation(n * side);
   const Tensor pooled = ops::mean(x, {.axis = {1, 2}});
   // clang-format off
@@ -139,6 +159,26 @@ void measure_size(std::string_view size, Index n, Index side, Index c,
     {"uniform", [&] { return random::uniform(x.shape()); }},
     {"normal", [&] { return random::normal(x.shape()); }},
     {"dropout", [&] { return random::dropout(x, 0.5); }},
+    {"matmul", [&] { return ops::matmul(matrix, weights); }},
+    {"matmul, batched", [&] { return ops::matmul(x, squares); }},
+    {"matmul by a vector", [&] { return ops::matmul(matrix, vector); }},
+    {"conv 3x3", [&] { return ops::conv(x, kernel, {.padding = "same"}); }},
+    {"conv 3x3, stride 2", [&] { return ops::conv(x, kernel, {.strides = 2}); }},
+    {"conv 3x3, dilation 2", [&] { return ops::conv(x, kernel, {.dilation_rate = 2}); }},
+    {"conv 3x3, 4 groups", [&] { return ops::conv(x, grouped); }},
+    {"conv 3x3, 1 filter", [&] { return ops::conv(x, single); }},
+    {"depthwise_conv 3x3", [&] { return ops::depthwise_conv(x, single); }},
+    {"conv_transpose 3x3, stride 2", [&] { return ops::conv_transpose(x, kernel, {.strides = 2}); }},
+    {"max_pool 2", [&] { return ops::max_pool(x, 2); }},
+    {"max_pool 3, stride 2", [&] { return ops::max_pool(x, 3, {.strides = 2}); }},
+    {"average_pool 2", [&] { return ops::average_pool(x, 2); }},
+    {"adaptive_average_pool", [&] { return ops::adaptive_average_pool(x, 7); }},
+    {"BatchNormalization and gradient", [&] { return through(batch_norm); }},
+    {"LayerNormalization and gradient", [&] { return through(layer_norm); }},
+    {"GroupNormalization and gradient", [&] { return through(group_norm); }},
+    {"PReLU and gradient", [&] { return through(prelu); }},
+    {"UpSampling2D", [&] { return nearest(x); }},
+    {"UpSampling2D, bilinear", [&] { return bilinear(x); }},
     {"relu and gradient", [&] { return both_passes(ops::relu, x, y); }},
     {"tanh and gradient", [&] { return both_passes(ops::tanh, x, y); }},
     {"softmax and gradient", [&] { return both_passes([](auto& v) { return ops::softmax(v); }, x, y); }},

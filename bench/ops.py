@@ -22,6 +22,16 @@ def both_passes(op, x, dy):
     return torch.autograd.grad(op(x), x, dy)
 
 
+def through(layer, x, dy):
+    x = x.detach().requires_grad_()
+    return lambda: torch.autograd.grad(layer(x), [x, *layer.parameters()], dy)
+
+
+def channels_first(x):
+    """In PyTorch's order of axes, with the channels still last in memory."""
+    return x.permute(0, 3, 1, 2)
+
+
 def recorded_chain(scalar, backward):
     y = scalar
     for _ in range(1000):
@@ -40,6 +50,10 @@ def rows(n, side, c):
     matrix = x.reshape(n * side, side * c)
     logits, labels = torch.randn(x.numel() // 16, 10), torch.randint(10, (x.numel() // 16, 1))
     order, pooled = torch.randperm(n * side), x.mean((1, 2))
+    weights, squares, vector = torch.randn(side * c, 128), torch.randn(n, side, c, c), torch.randn(side * c)
+    images = channels_first(x)
+    kernel, grouped, single, depthwise = (
+        channels_first(torch.randn(filters, 3, 3, inputs)) for filters, inputs in [(c, c), (c, c // 4), (1, c), (c, 1)])
     scalar = torch.ones((), requires_grad=True)
     return {
         "add": lambda: x + y,
@@ -105,6 +119,26 @@ def rows(n, side, c):
         "uniform": lambda: torch.rand(x.shape),
         "normal": lambda: torch.randn(x.shape),
         "dropout": lambda: F.dropout(x, 0.5),
+        "matmul": lambda: matrix @ weights,
+        "matmul, batched": lambda: x @ squares,
+        "matmul by a vector": lambda: matrix @ vector,
+        "conv 3x3": lambda: F.conv2d(images, kernel, padding=1),
+        "conv 3x3, stride 2": lambda: F.conv2d(images, kernel, stride=2),
+        "conv 3x3, dilation 2": lambda: F.conv2d(images, kernel, dilation=2),
+        "conv 3x3, 4 groups": lambda: F.conv2d(images, grouped, groups=4),
+        "conv 3x3, 1 filter": lambda: F.conv2d(images, single),
+        "depthwise_conv 3x3": lambda: F.conv2d(images, depthwise, groups=c),
+        "conv_transpose 3x3, stride 2": lambda: F.conv_transpose2d(images, kernel, stride=2),
+        "max_pool 2": lambda: F.max_pool2d(images, 2),
+        "max_pool 3, stride 2": lambda: F.max_pool2d(images, 3, 2),
+        "average_pool 2": lambda: F.avg_pool2d(images, 2),
+        "adaptive_average_pool": lambda: F.adaptive_avg_pool2d(images, 7),
+        "BatchNormalization and gradient": through(torch.nn.BatchNorm2d(c), images, channels_first(y)),
+        "LayerNormalization and gradient": through(torch.nn.LayerNorm(c), x, y),
+        "GroupNormalization and gradient": through(torch.nn.GroupNorm(4, c), images, channels_first(y)),
+        "PReLU and gradient": through(torch.nn.PReLU(c), images, channels_first(y)),
+        "UpSampling2D": lambda: F.interpolate(images, scale_factor=2),
+        "UpSampling2D, bilinear": lambda: F.interpolate(images, scale_factor=2, mode="bilinear"),
         "relu and gradient": lambda: both_passes(torch.relu, x, y),
         "tanh and gradient": lambda: both_passes(torch.tanh, x, y),
         "softmax and gradient": lambda: both_passes(lambda v: v.softmax(-1), x, y),
