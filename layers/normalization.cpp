@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/autograd/record.hpp"
+#include "spool/kernels/group_norm.hpp"
 #include "spool/layers/families.hpp"
 #include "spool/layers/layer_state.hpp"
 
@@ -94,6 +96,23 @@ class Affine : public AlongAxes {
     return x;
   }
 
+  /// Whether `fused` can stand in for the two above: the weights must span the last axes.
+  bool can_fuse(const Tensor& x) const {
+    return axes_[0] == x.rank() - axes_.rank() && x.size() > 0 && !needs_composed_twin();
+  }
+  Tensor fused(const Tensor& x, Index cells, Index groups) const {
+    const Shape shape = x.shape().slice(-axes_.rank());
+    const Tensor gamma = gamma_.defined() ? Tensor(gamma_) : Tensor::full(shape, 1, x.dtype());
+    const Tensor beta = beta_.defined() ? Tensor(beta_) : Tensor::full(shape, 0, x.dtype());
+    const kernels::Grouping grouping{cells, groups, shape.size() / groups, options_.epsilon};
+    const kernels::GroupNormalized result = kernels::group_norm(grouping, x, gamma, beta);
+    return record(result.y, {x, gamma, beta},
+                  [grouping, x, gamma, statistics = result.statistics](const Tensor& dy, Needs) {
+                    const auto d = kernels::group_norm_backward(grouping, x, gamma, statistics, dy);
+                    return not_differentiable("normalization", {d.x, d.gamma, d.beta}, {dy, x, gamma});
+                  });
+  }
+
   Options options_;
   Variable gamma_;
   Variable beta_;
@@ -165,7 +184,7 @@ class LayerNormalizationLayer final : public Affine<LayerNormalizationOptions> {
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     output_shape(x.shape());
-    return scaled_and_shifted(standardized(x, axes_));
+    return can_fuse(x) ? fused(x, 1, 1) : scaled_and_shifted(standardized(x, axes_));
   }
 };
 
@@ -199,6 +218,7 @@ class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
     const Shape shape = output_shape(x.shape());
     const auto axis = static_cast<int>(axes_[0]);
     const Shape grouped{shape[0], shape.slice(1, axis).size(), groups_, shape.slice(axis).size() / groups_};
+    if (can_fuse(x)) return fused(x, grouped[1], groups_);
     return scaled_and_shifted(ops::reshape(standardized(ops::reshape(x, grouped), {1, 3}), shape));
   }
 

@@ -43,14 +43,11 @@ Tensor matmul(const Tensor& a, const Tensor& b, Transposes transposes) {
   operation_count += 2 * static_cast<double>(c.size()) * static_cast<double>(left.columns.count);
 
   visit_float("matmul", a.dtype(), [&]<class T>(T) {
-    const auto pack_matrix = [&](Index index) {
-      return Packed<T>(b.data<T>() + right.offset(stack, index), {right.rows}, {right.columns});
-    };
-    const auto multiply_matrices = [&](Index first, Index count, const Packed<T>& packed) {
+    const auto multiply_matrices = [&](Index first, Index count, const Panels<T>& panels) {
       multiply<T>({.a = a.data<T>() + left.offset(stack, first),
                    .rows = {{count, rows * left.columns.count}, left.rows},
                    .depth = {left.columns},
-                   .b = packed.panels,
+                   .b = panels,
                    .columns = columns,
                    .c = c.mutable_data<T>() + first * rows * columns,
                    .outputs = {{count * rows, columns}}});
@@ -58,11 +55,19 @@ Tensor matmul(const Tensor& a, const Tensor& b, Transposes transposes) {
     if (c.size() == 0) return;
     if (right.shape.size() == 1) {
       const WeightForm form = transposes.b ? WeightForm::transposed_matrix : WeightForm::matrix;
-      return multiply_matrices(0, stack.size(), *prepared<T>(b, form, {}, [&] { return pack_matrix(0); }));
+      return multiply_matrices(0, stack.size(), prepared<T>(b, form, {}, [&] {
+                                                  return Packed<T>(b.data<T>(), {right.rows},
+                                                                   {right.columns});
+                                                })->panels);
     }
     const auto cycles = static_cast<Index>(product_cycles<T>(rows, left.columns.count, columns));
     parallel_for(stack.size(), cycles + 500, [&](Index begin, Index end) {
-      for (Index index = begin; index < end; ++index) multiply_matrices(index, 1, pack_matrix(index));
+      const PanelLayout<T> layout(right.rows.count, columns);
+      const Buffer<T> packed(layout.size);
+      for (Index index = begin; index < end; ++index) {
+        pack(b.data<T>() + right.offset(stack, index), {right.rows}, {right.columns}, packed.data());
+        multiply_matrices(index, 1, layout.at(packed.data()));
+      }
     });
   });
   return c;
