@@ -41,3 +41,5 @@
 #include "spool/models/callbacks.hpp"
 #include "spool/models/model.hpp"
 #include "spool/models/profile.hpp"
+
+#include "spool/plots/plots.hpp"
