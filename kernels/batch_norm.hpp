@@ -26,8 +26,15 @@ struct Normalizer {
 /// `gamma` and `beta` may be undefined.
 Normalizer normalizer(const Moments& moments, const Tensor& gamma, const Tensor& beta, double epsilon);
 
-/// The bias that gives the same result after multiplying by `norm.scale`: `bias` may be undefined.
-Tensor folded_bias(const Normalizer& norm, const Tensor& bias);
+/// A bias and then a batch norm, as a scale and then a bias.
+struct Folded {
+  Tensor scale{};
+  Tensor bias{};
+};
+
+/// The first three may be undefined. The result is kept for as long as none of the weights changes.
+Folded fold(const Tensor& bias, const Tensor& gamma, const Tensor& beta, const Moments& moving,
+            double epsilon);
 
 /// moving = moving * momentum + batch * (1 - momentum)
 void update_moving_average(Tensor& moving, const Tensor& batch, double momentum);

@@ -90,10 +90,10 @@ Tensor composed(Tensor x, const Inputs& in, const Block& stages, Stage first) {
 Tensor fused_linear(const Inputs& in, const Block& stages, Stage end, bool tracked) {
   kernels::ConvEpilogue epilogue{.bias = in.bias, .for_backward = tracked};
   if (stages.norm) {
-    const auto norm =
-        kernels::normalizer(moving_moments(*stages.norm), in.gamma, in.beta, stages.norm->epsilon);
-    epilogue.scale = norm.scale;
-    epilogue.bias = kernels::folded_bias(norm, in.bias);
+    kernels::Folded folded =
+        kernels::fold(in.bias, in.gamma, in.beta, moving_moments(*stages.norm), stages.norm->epsilon);
+    epilogue.scale = std::move(folded.scale);
+    epilogue.bias = std::move(folded.bias);
   }
   if (end > Stage::residual) epilogue.residual = in.residual;
   if (end > Stage::activation) epilogue.activation = stages.activation;

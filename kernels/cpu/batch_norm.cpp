@@ -1,5 +1,6 @@
 #include "spool/kernels/cpu/batch_norm.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "spool/kernels/cpu/buffer.hpp"
@@ -120,14 +121,22 @@ Normalizer normalizer(const Moments& moments, const Tensor& gamma, const Tensor&
   });
 }
 
-Tensor folded_bias(const Normalizer& norm, const Tensor& bias) {
-  return visit_float("batch_norm", norm.mean.dtype(), [&]<class T>(T) {
-    const T* own = elements_of<T>(bias);
-    const T* mean = norm.mean.data<T>();
-    const T* scale = norm.scale.data<T>();
-    const T* beta = norm.beta.data<T>();
-    return per_channel<T>(norm.mean.size(),
-                          [&](Index c) { return ((own ? own[c] : 0) - mean[c]) * scale[c] + beta[c]; });
+Folded fold(const Tensor& bias, const Tensor& gamma, const Tensor& beta, const Moments& moving,
+            double epsilon) {
+  Shape key{std::bit_cast<Index>(epsilon)};
+  for (const Tensor* weight : {&bias, &gamma, &beta, &moving.mean})
+    key.push_back(static_cast<Index>(weight->id()));
+  return *moving.variance.derived(key, [&] {
+    const Normalizer norm = normalizer(moving, gamma, beta, epsilon);
+    return visit_float("batch_norm", norm.mean.dtype(), [&]<class T>(T) {
+      const T* own = elements_of<T>(bias);
+      const T* mean = norm.mean.data<T>();
+      const T* scale = norm.scale.data<T>();
+      const T* shift = norm.beta.data<T>();
+      return Folded{norm.scale, per_channel<T>(norm.mean.size(), [&](Index c) {
+                      return ((own ? own[c] : 0) - mean[c]) * scale[c] + shift[c];
+                    })};
+    });
   });
 }
 

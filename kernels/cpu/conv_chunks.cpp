@@ -35,7 +35,7 @@ Chunks::Chunks(const Geometry& conv, bool whole_samples) : conv_(conv) {
   const Index elements = conv.batch * (input_of(conv).size() + output_of(conv).size());
   const Index least = 2 * kernel_of(conv).size();
   Index wanted = power_of_two_above(ceil_div(elements, std::max(cached_elements, least)));
-  if (wanted == 1 && 3 * elements > 2 * least && operations(conv) > operations_to_share) wanted = 2;
+  if (wanted == 1 && 2 * elements > least && operations(conv) > operations_to_share) wanted = 2;
   groups_ = std::min(conv_.batch, wanted);
   if (whole_samples || groups_ == 0 || wanted < 2 * groups_) return;
 
