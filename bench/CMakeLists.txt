@@ -13,3 +13,7 @@ spool_add_warnings(bench_ops)
 add_executable(bench_network network.cpp)
 target_link_libraries(bench_network PRIVATE spool::spool)
 spool_add_warnings(bench_network)
+
+add_executable(bench_images images.cpp)
+target_link_libraries(bench_images PRIVATE spool::spool)
+spool_add_warnings(bench_images)

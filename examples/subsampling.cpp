@@ -1,6 +1,6 @@
 // Why pooling: five ways for LeNet to shrink its maps, by size, time and accuracy on shifted images.
 
-#include <chrono>
+#include <ctime>
 #include <spool/spool.hpp>
 
 #include "support/example.hpp"
@@ -62,17 +62,17 @@ int main(int argc, char** argv) try {
   const auto [train, test] = example::load_images(arguments);
 
   fmt::print(
-      "| Subsampling | Parameters | Seconds an epoch | Test accuracy | Shifted by 1 | By 2 | By 4 |\n");
+      "| Subsampling | Parameters | CPU seconds an epoch | Test accuracy | Shifted by 1 | By 2 | By 4 |\n");
   fmt::print("|---|--:|--:|--:|--:|--:|--:|\n");
   for (const std::string way : {"none", "strided", "average", "max", "global"}) {
     const spool::Model model = make_lenet(way);
     model.compile({.optimizer = "adam", .loss = "sparse_categorical_crossentropy", .metrics = {"accuracy"}});
-    const auto start = std::chrono::steady_clock::now();
+    const std::clock_t start = std::clock();
     model.fit(train.x, train.y, {.epochs = arguments.epochs, .verbose = 0});
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    const double seconds = static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
 
     fmt::print("| {} | {} | {:.1f} | {:.3f} |", way, fmt::group_digits(model.count_params()),
-               time.count() / arguments.epochs, model.evaluate(test.x, test.y, {.verbose = 0})["accuracy"]);
+               seconds / arguments.epochs, model.evaluate(test.x, test.y, {.verbose = 0})["accuracy"]);
     for (const double pixels : {1, 2, 4}) fmt::print(" {:.3f} |", accuracy_when_shifted(model, test, pixels));
     fmt::print("\n");
     if (way == "max") draw_maps(model, test.x.rows(0, 1), arguments.output);
