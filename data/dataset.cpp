@@ -4,6 +4,7 @@
 
 #include "spool/autograd/seed_scope.hpp"
 #include "spool/data/prefetch.hpp"
+#include "spool/kernels/layout.hpp"
 
 namespace spool {
 namespace {
@@ -28,13 +29,8 @@ Tensor gather(const Tensor& all, std::span<const Index> indices) {
   if (std::adjacent_find(indices.begin(), indices.end(), skips) == indices.end()) {
     return all.rows(indices.front(), std::ssize(indices));
   }
-  Tensor batch = Tensor::uninitialized(all.shape().with(0, std::ssize(indices)), all.dtype());
-  const std::size_t row_bytes = batch.bytes().size() / indices.size();
-  for (std::size_t row = 0; row < indices.size(); ++row) {
-    copy_to_row(batch, static_cast<Index>(row),
-                all.bytes().subspan(static_cast<std::size_t>(indices[row]) * row_bytes, row_bytes));
-  }
-  return batch;
+  const Tensor rows({std::ssize(indices)}, std::vector<std::int32_t>(indices.begin(), indices.end()));
+  return kernels::gather("Dataset", all, rows, 0);
 }
 
 Batch stack_samples(const std::function<Batch(Index)>& make_sample, std::span<const Index> indices) {
@@ -97,6 +93,7 @@ Dataset Dataset::from_tensors(const Tensor& x, const Tensor& y, const Tensor& sa
 
 Dataset Dataset::from_batch(Batch all) {
   const Index count = all.size();
+  if (count > INT32_MAX) fail("Dataset: tensors may hold at most {} samples; received {}", INT32_MAX, count);
   return from_loader(count, [all = std::move(all)](std::span<const Index> indices) {
     Batch batch = all;
     for (Tensor* tensor : tensors_of(batch)) *tensor = gather(*tensor, indices);

@@ -30,9 +30,7 @@ Shape spatial(std::string_view name, const Ints& values, int rank) {
   return Ints(values.slice(1, -1)).per_axis(name, rank);
 }
 
-WindowAxis& axis_of(kernels::Window& window, int rank, int axis) {
-  return window[static_cast<std::size_t>(3 - rank + axis)];
-}
+WindowAxis& axis_of(kernels::Window& window, int rank, int axis) { return *(window.end() - rank + axis); }
 
 /// Slides a window of `sizes`, which errors call `name`, over `inputs`.
 kernels::Window slide(const Shape& inputs, std::string_view name, const Shape& sizes,
