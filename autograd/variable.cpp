@@ -39,6 +39,7 @@ Tensor& Variable::overwrite() const {
 // Each value has a new id, so that a tape never takes an older reading for the current one.
 void Variable::adopt(Tensor value) const {
   value.trainable_ = trainable();
+  if (state_->value.defined()) state_->value.storage_->reset_forms();  // or a snapshot would keep them alive
   value.storage_->reset_forms();
   state_->value = std::move(value);
 }

@@ -46,6 +46,7 @@ std::shared_ptr<Storage> Storage::allocate(std::size_t bytes) {
 
 void Storage::reset_forms() {
   if (!forms_) forms_ = std::make_unique<Forms>();
+  const std::lock_guard lock(forms_->mutex);
   forms_->entries.clear();
 }
 

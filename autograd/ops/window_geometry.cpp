@@ -164,6 +164,8 @@ kernels::Conv conv_transpose_geometry(std::string_view prefix, const Shape& inpu
                                       : (same ? axis.span() / 2 * 2 : 0) - added;
       axis.before = std::max<Index>(cut, 0) / 2;
       conv.input[i + 1] = axis.input = axis.reach() - cut;
+      if (axis.input == 0)
+        fail("the input {} gives an empty result with output_padding {}; use a larger one", inputs, extra);
     }
     return conv;
   });

@@ -75,8 +75,9 @@ InputGradientParts<T>::InputGradientParts(const BatchNormGradient& gradient)
     : NormalizedParts<T>(gradient.value), dy_(gradient.dy.data<T>()) {
   // Through the batch's mean and variance, each input also moves every other output of its channel.
   const Normalized& value = gradient.value;
+  if (!value.batch_statistics) return;
   const Index channels = this->rows_.channels();
-  const T share = value.batch_statistics ? static_cast<T>(channels) / static_cast<T>(value.x.size()) : 0;
+  const T share = static_cast<T>(channels) / static_cast<T>(value.x.size());
   const T* beta = gradient.beta.data<T>();
   const T* gamma = gradient.gamma.data<T>();
   const T* inverse = value.norm.inverse_deviation.data<T>();
@@ -91,7 +92,7 @@ template <class T>
 void InputGradientParts<T>::write(Index first, Index size, T* dx) const {
   this->rows_.for_each_part(size, [&](Index at, simd::Rows part) {
     simd::run(simd::NormalizeGradient<T>{part, this->upstream(first + at, nullptr, dy_ + first + at),
-                                         offset_.data(), slope_.data(), dx + at});
+                                         offset_.data(), slope_.empty() ? nullptr : slope_.data(), dx + at});
   });
 }
 

@@ -98,7 +98,11 @@ struct Scatter {
   static Pass<T> input_gradient(const Geometry& whole, const Tensor& kernel);
 };
 
-/// For a convolution with one filter on each channel, whose vectors run across the channels.
+inline bool is_depthwise(const Geometry& conv) {
+  return conv.groups > 1 && conv.groups == conv.channels && conv.groups == conv.filters;
+}
+
+/// For a convolution with one filter on each channel. Its vectors run across the channels.
 template <class T>
 struct Depthwise {
   static double cycles(const Geometry& conv);

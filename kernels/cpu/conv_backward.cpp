@@ -67,9 +67,7 @@ class GradientChunks {
  private:
   bool activates() const { return way->activation.function != Function::identity; }
 
-  Index whole_vectors() const {
-    return simd::lane_count<T>() * (conv_.groups == conv_.filters ? 1 : conv_.groups);
-  }
+  Index whole_vectors() const { return simd::lane_count<T>() * (is_depthwise(conv_) ? 1 : conv_.groups); }
 
   const T* through_activation(Extent extent, const T* from, T* to) const {
     const T* activated = saved_.data<T>() + extent.first;
@@ -117,7 +115,7 @@ double input_cycles(const Conv& conv) {
 
 template <class T>
 Pass<T> input_pass(const Conv& conv, const Tensor& kernel, bool guard) {
-  if (Depthwise<T>::cycles(conv) < never) return Depthwise<T>::input_gradient(conv, kernel);
+  if (is_depthwise(conv)) return Depthwise<T>::input_gradient(conv, kernel);
   const auto direct = [&] {
     return Phases<T>::cycles(conv) <= Scatter<T>::cycles(conv) ? Phases<T>::input_gradient(conv, kernel)
                                                                : Scatter<T>::input_gradient(conv, kernel);
@@ -134,7 +132,7 @@ double kernel_cycles(const Conv& conv) {
 
 template <class T>
 KernelPass<T> kernel_pass(const Conv& conv) {
-  if (Depthwise<T>::cycles(conv) < never) return Depthwise<T>::kernel_gradient(conv);
+  if (is_depthwise(conv)) return Depthwise<T>::kernel_gradient(conv);
   return Direct<T>::cycles(conv) <= Winograd<T>::cycles(conv) ? Direct<T>::kernel_gradient(conv)
                                                               : Winograd<T>::kernel_gradient(conv);
 }

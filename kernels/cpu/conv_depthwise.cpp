@@ -105,7 +105,7 @@ Pass<T> pass_of(const Tensor& kernel, bool adjoint) {
 
 template <class T>
 double Depthwise<T>::cycles(const Geometry& conv) {
-  if (conv.groups == 1 || conv.groups != conv.channels || conv.groups != conv.filters) return never;
+  if (!is_depthwise(conv)) return never;
   return product_cycles<T>(output_of(conv).cells(), kernel_of(conv).cells(), conv.channels);
 }
 

@@ -11,7 +11,7 @@ using namespace cpu;
 
 template <class T>
 Pass<T> cheapest_pass(const Geometry& conv, const Tensor& kernel) {
-  if (Depthwise<T>::cycles(conv) < never) return Depthwise<T>::forward(conv, kernel);
+  if (is_depthwise(conv)) return Depthwise<T>::forward(conv, kernel);
   const auto direct = [&] { return Direct<T>::forward(conv, kernel); };
   if (Direct<T>::cycles(conv) <= Winograd<T>::cycles(conv)) return direct();
   return guarded<T>(Winograd<T>::forward(conv, kernel), false, direct);

@@ -406,6 +406,7 @@ bool Winograd<T>::would_leak(const T* sample, Index size) {
                                  [&](T each) { return each > 0 && each <= bound ? 1U : 0U; });
   };
   const Index nonzero = count_below(greatest);
+  if (nonzero > 0 && nonzero * 8 < groups) return true;  // among zeros, any value is an outlier
   const Index dwarfed = count_below(greatest / dwarfing);
   return dwarfed > nonzero / 8 && (dwarfed > nonzero * 7 / 8 || count_below(greatest / vast) > nonzero / 8);
 }

@@ -153,6 +153,12 @@ TEST_CASE("batch norm loses no digits to a large mean, alone or after a convolut
               {-expected, 0, expected}));
 }
 
+TEST_CASE("with its moving statistics, batch norm keeps each sample's gradient to itself") {
+  const auto norm = [](const Tensor& x) { return ops::block(x, {.norm = fresh_norm(1, false)}); };
+  const double scale = 1 / std::sqrt(1.001);
+  CHECK(close(value_and_grad(norm, tensor({3, 1}, {1, INFINITY, 2})).grad, {scale, scale, scale}));
+}
+
 TEST_CASE("a fused ReLU keeps NaN, and passes no gradient at its kinks") {
   const ops::Block stages{.linear = ops::Linear{tensor({1, 1}, {1})}, .activation = {Function::relu, 0, 6}};
   kernels::cpu::simd::for_each_target([&] {

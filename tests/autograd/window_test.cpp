@@ -129,6 +129,11 @@ TEST_CASE("the window ops refuse what they cannot do") {
         ops::conv_transpose(x, noise({2, 2, 1, 3}, 1), {.strides = 2, .output_padding = 2});
       },
       {"output_padding"}));
+  CHECK(refuses(
+      [&] {
+        ops::conv_transpose(noise({1, 1, 3}, 1), noise({2, 1, 3}, 1), {2, "same", 0});
+      },
+      {"empty result"}));
 }
 
 TEST_CASE("an empty batch gives an empty result and a zero gradient") {
@@ -161,6 +166,14 @@ TEST_CASE("an outlier reaches only its own windows, and no other sample") {
     CHECK(close(y.rows(1, 1), calm.rows(1, 1), 0));
     CHECK(close(ops::conv_transpose(x, kernel, {.padding = "same"}).rows(0, 1), expected, 1e-5));
   }
+}
+
+TEST_CASE("an outlier among zeros leaves the other windows at zero") {
+  std::vector<double> values(Shape{16, 16, 16}.size());
+  values[Shape{5, 16, 16}.size() + 112] = 1e6;
+  const Tensor y =
+      ops::conv(tensor({1, 16, 16, 16}, values), Tensor::full({3, 3, 16, 16}, 1), {.padding = "same"});
+  CHECK(ops::sum(ops::not_equal(y, 0)).item() == 9 * 16);
 }
 
 TEST_CASE("matmul follows NumPy") {

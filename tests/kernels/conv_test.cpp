@@ -62,7 +62,7 @@ void check_algorithms(const Conv& conv) {
     CHECK(accurate(run_pass(Phases<T>::input_gradient(conv, kernel), conv, dy, conv.input), expected.dx));
 
     CHECK(accurate(run_pass(Scatter<T>::input_gradient(conv, kernel), conv, dy, conv.input), expected.dx));
-    if (Depthwise<T>::cycles(conv) < never) {
+    if (is_depthwise(conv)) {
       CHECK(accurate(run_pass(Depthwise<T>::forward(conv, kernel), conv, x, conv.output), expected.y));
       CHECK(accurate(run_pass(Depthwise<T>::kernel_gradient(conv), conv, x, dy), expected.dkernel));
       CHECK(
@@ -122,6 +122,7 @@ TEST_CASE("products are right at, below and above every edge of a tile or a bloc
       check_algorithms<float>(geometry({rows, 3}, {3, columns}));
     }
   }
+  check_algorithms<float>(geometry({1, 8, 8, 16}, {3, 3, 2, 8}, {.padding = "same"}));
   for (const Index size : {149, 150, 151, 287, 288, 289, 301, 577}) {
     check_algorithms<float>(geometry({size, 5}, {5, 18}));
     check_algorithms<float>(geometry({7, size}, {size, 18}));

@@ -103,13 +103,13 @@ void execute(const NormalizeSums<T> job) {
 template <class T>
 void execute(const NormalizeGradient<T> job) {
   for_each_band<T>(job.rows, [&](const auto& offsets, Index column, auto count) SPOOL_INLINE {
-    const Vec<T> offset = load(job.offset + column, count);
-    const Vec<T> slope = load(job.slope + column, count);
+    const Vec<T> offset = job.slope ? load(job.offset + column, count) : splat(T{0});
+    const Vec<T> slope = job.slope ? load(job.slope + column, count) : offset;
     const Vec<T> scale = load(job.upstream.finish.scale + column, count);
-    for_each_gradient(job.upstream, offsets, column, count,
-                      [&](Index at, Vec<T> g, Vec<T> centred) SPOOL_INLINE {
-                        store(hn::NegMulAdd(centred, slope, g - offset) * scale, job.dx + at, count);
-                      });
+    for_each_gradient(
+        job.upstream, offsets, column, count, [&](Index at, Vec<T> g, Vec<T> centred) SPOOL_INLINE {
+          store((job.slope ? hn::NegMulAdd(centred, slope, g - offset) : g) * scale, job.dx + at, count);
+        });
   });
 }
 

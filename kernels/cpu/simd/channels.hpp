@@ -54,7 +54,7 @@ struct NormalizeSums {
   T* passed;
 };
 
-/// dx = (g - offset - (x - mean) * slope) * scale
+/// dx = (g - offset - (x - mean) * slope) * scale, or g * scale if those two are null
 template <class T>
 struct NormalizeGradient {
   Rows rows;

@@ -12,13 +12,15 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+constexpr Index max_terms = 256;  // of a sum in float32
+
 /// One group of one sample.
 template <class T>
 struct Group {
-  /// Calls `step(offset, channel, count)` for each vector of the cells from `begin` up to `end`.
+  /// Calls `step(offset, channel, count)` for each vector.
   template <class Step>
-  HWY_INLINE void for_each(Index begin, Index end, const Step& step) const {
-    for (Index cell = begin; cell < end; ++cell) {
+  HWY_INLINE void for_each(const Step& step) const {
+    for (Index cell = 0; cell < shape.cells; ++cell) {
       const Index start = first + cell * shape.groups * shape.width;
       for_each_vector<T>(shape.width, [&](Index at, auto count)
                                           SPOOL_INLINE { step(start + at, first_channel + at, count); });
@@ -28,15 +30,20 @@ struct Group {
   /// The means of two terms that `add(first, second, offset, channel, count)` adds to.
   template <class Add>
   HWY_INLINE std::pair<T, T> means(const Add& add) const {
-    constexpr Index block = 256;  // short enough for sums in float32
     double totals[2] = {};
-    for (Index cell = 0; cell < shape.cells; cell += block) {
-      Vec<T> sums[] = {splat(T{0}), splat(T{0})};
-      for_each(cell, std::min(cell + block, shape.cells),
-               [&](Index offset, Index channel, auto count)
-                   SPOOL_INLINE { add(sums[0], sums[1], offset, channel, count); });
-      SPOOL_UNROLL(i, 2) totals[i] += hn::GetLane(hn::SumOfLanes(Tag<T>(), sums[i]));
-    }
+    Vec<T> sums[] = {splat(T{0}), splat(T{0})};
+    const auto flush = [&]() SPOOL_INLINE {
+      SPOOL_UNROLL(i, 2) {
+        totals[i] += hn::GetLane(hn::SumOfLanes(Tag<T>(), sums[i]));
+        sums[i] = splat(T{0});
+      }
+    };
+    Index terms = 0;
+    for_each([&](Index offset, Index channel, auto count) SPOOL_INLINE {
+      add(sums[0], sums[1], offset, channel, count);
+      if (++terms % max_terms == 0) flush();
+    });
+    flush();
     const auto size = static_cast<double>(shape.cells * shape.width);
     return {static_cast<T>(totals[0] / size), static_cast<T>(totals[1] / size)};
   }
@@ -79,7 +86,7 @@ void execute(const GroupNorm<T> job) {
     const T inverse = 1 / std::sqrt(variance + static_cast<T>(job.grouping.epsilon));
     job.statistics[2 * number] = mean;
     job.statistics[2 * number + 1] = inverse;
-    group.for_each(0, job.grouping.cells, [&](Index offset, Index channel, auto count) SPOOL_INLINE {
+    group.for_each([&](Index offset, Index channel, auto count) SPOOL_INLINE {
       const V standard = (load(job.x + offset, count) - splat(mean)) * splat(inverse);
       store(hn::MulAdd(standard, load(job.gamma + channel, count), load(job.beta + channel, count)),
             job.y + offset, count);
@@ -102,23 +109,25 @@ void execute(const GroupNormGradient<T> job) {
         });
     // Channels come first here, so that their sums stay in registers.
     const Grouping& shape = job.grouping;
-    for_each_vector<T>(shape.width, [&](Index at, auto count) SPOOL_INLINE {
-      const Index channel = group.first_channel + at;
-      const V gamma = load(job.gamma + channel, count);
-      V dgamma = splat(T{0});
-      V dbeta = dgamma;
-      for (Index cell = 0, offset = group.first + at; cell < shape.cells;
-           ++cell, offset += shape.groups * shape.width) {
-        const V dy = load(job.dy + offset, count);
-        const V standard = (load(job.x + offset, count) - mean) * inverse;
-        dgamma = hn::MulAdd(dy, standard, dgamma);
-        dbeta += dy;
-        store((dy * gamma - splat(shared.first) - standard * splat(shared.second)) * inverse, job.dx + offset,
-              count);
-      }
-      store(load(job.dgamma + channel, count) + dgamma, job.dgamma + channel, count);
-      store(load(job.dbeta + channel, count) + dbeta, job.dbeta + channel, count);
-    });
+    for (Index first = 0; first < shape.cells; first += max_terms) {
+      for_each_vector<T>(shape.width, [&](Index at, auto count) SPOOL_INLINE {
+        const Index channel = group.first_channel + at;
+        const V gamma = load(job.gamma + channel, count);
+        V dgamma = splat(T{0});
+        V dbeta = dgamma;
+        for (Index cell = first; cell < std::min(first + max_terms, shape.cells); ++cell) {
+          const Index offset = group.first + cell * shape.groups * shape.width + at;
+          const V dy = load(job.dy + offset, count);
+          const V standard = (load(job.x + offset, count) - mean) * inverse;
+          dgamma = hn::MulAdd(dy, standard, dgamma);
+          dbeta += dy;
+          store((dy * gamma - splat(shared.first) - standard * splat(shared.second)) * inverse,
+                job.dx + offset, count);
+        }
+        store(load(job.dgamma + channel, count) + dgamma, job.dgamma + channel, count);
+        store(load(job.dbeta + channel, count) + dbeta, job.dbeta + channel, count);
+      });
+    }
   });
 }
 
