@@ -1,8 +1,6 @@
 // Prints the seconds that each op takes at three sizes. ops.py runs it beside the same rows in PyTorch.
 //   bench_ops [PART_OF_A_NAME...]
 
-
-
 #include <chrono>
 #include <functional>
 
