@@ -137,7 +137,7 @@ TEST_CASE("layers are in Keras's order: the farthest from the outputs first") {
 
 TEST_CASE("an automatic name gives way to one that is taken") {
   const Dense fresh(1);
-  const std::string name = fresh.name();
+  const std::string name = fresh.name();  // NOLINT(performance-unnecessary-copy-initialization): it changes
   const Sequential model{Input({1}), fresh, Dense(1, {.name = name})};
   CHECK(model.get_layer(1).name() == name);
   CHECK(fresh.name() != name);
