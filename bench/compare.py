@@ -75,7 +75,9 @@ def compare(task, name, arguments):
         row = (f"{task:8}{name:13}{ours['rate']:9.0f}/s {ours['peak_mb']:5} MB   {theirs['name']:14}"
                f"{theirs['rate']:8.0f}/s {theirs['peak_mb']:5} MB {result['ratio']:7.2f}x")
         if task == "train":
-            result |= dict(tape=time_spool("tape")["rate"] / ours["rate"],
+            # In turn with fit, since the machine's speed drifts.
+            ratios = [time_spool("tape")["rate"] / time_spool()["rate"] for _ in range(3)]
+            result |= dict(tape=statistics.median(ratios),
                            torch_mb=min(each["peak_mb"] for each in peers if "torch" in each["name"]))
             row += f"   PyTorch {result['torch_mb']} MB, tape loop at {result['tape']:.2f} of fit"
     print(row, flush=True)
