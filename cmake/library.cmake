@@ -6,10 +6,19 @@ function(spool_add_warnings target)
   endif()
 endfunction()
 
+# Reading these headers is half the work of compiling most files.
+function(spool_precompile_headers target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <memory> <optional>
+                            <span> <string> <variant> <vector> <fmt/format.h> <fmt/ranges.h> ${ARGN})
+endfunction()
+
 add_library(spool)
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
 spool_add_warnings(spool -Wconversion)
+spool_precompile_headers(spool)
+set_target_properties(spool PROPERTIES POSITION_INDEPENDENT_CODE ON DEFINE_SYMBOL "")
+target_compile_options(spool PRIVATE -fno-semantic-interposition)
 
 # Headers sit beside their sources. Links put them under spool/, so that no bare folder name such as
 # "data" reaches a user's include path.
@@ -30,4 +39,4 @@ foreach(folder IN LISTS SPOOL_FOLDERS)
 endforeach()
 # Otherwise GCC keeps a branch around each floating-point operation that a select may discard.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/simd/arithmetic.cpp
-                            PROPERTIES COMPILE_OPTIONS -fno-trapping-math)
+                            PROPERTIES COMPILE_OPTIONS -fno-trapping-math SKIP_PRECOMPILE_HEADERS ON)

@@ -8,6 +8,8 @@ target_compile_definitions(test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS
 # The time goes into the library's kernels, so optimizing the tests would only slow their build.
 target_compile_options(test_support PUBLIC -O0)
 spool_add_warnings(test_support)
+spool_precompile_headers(test_support <doctest/doctest.h>)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # One program for each folder of the library.
 foreach(folder IN LISTS SPOOL_FOLDERS)
@@ -15,6 +17,7 @@ foreach(folder IN LISTS SPOOL_FOLDERS)
   if(sources)
     add_executable(test_${folder} ${sources})
     target_link_libraries(test_${folder} PRIVATE test_support)
+    target_precompile_headers(test_${folder} REUSE_FROM test_support)
     spool_add_warnings(test_${folder})
     add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   endif()
