@@ -1,3 +1,9 @@
+// GCC 12 sees an overflow that cannot happen in std::string::insert (its bug 105329).
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wstringop-overflow"
+#pragma GCC diagnostic ignored "-Wrestrict"
+#endif
+
 #include <locale>
 #include <ostream>
 #include <sstream>
