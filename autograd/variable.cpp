@@ -19,7 +19,7 @@ Variable::Variable(const Tensor& initial, VariableOptions options)
 }
 
 void Variable::set_trainable(bool trainable) const {
-  state_->value.trainable_ = trainable && is_float(dtype());
+  state().value.trainable_ = trainable && is_float(dtype());
 }
 
 void Variable::assign(const Tensor& value) const {
@@ -31,9 +31,14 @@ void Variable::assign(const Tensor& value) const {
 }
 
 Tensor& Variable::overwrite() const {
-  const Tensor& value = state_->value;
+  const Tensor& value = state().value;
   adopt(value.storage_.use_count() == 1 ? value.detached() : copy_of(value));
   return state_->value;
+}
+
+Variable::State& Variable::state() const {
+  if (!defined()) fail("the Variable is undefined; give it an initial value, or build its layer first");
+  return *state_;
 }
 
 // Each value has a new id, so that a tape never takes an older reading for the current one.

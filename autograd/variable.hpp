@@ -24,13 +24,13 @@ class Variable {
   /// The current value, as tapes see it: they record what is computed from a trainable one.
   operator Tensor() const { return defined() ? state_->value : Tensor(); }
   /// A snapshot, which is a constant to tapes.
-  Tensor value() const { return state_->value.detached(); }
+  Tensor value() const { return state().value.detached(); }
 
   bool defined() const { return state_ != nullptr; }
-  const Shape& shape() const { return state_->value.shape(); }
-  DType dtype() const { return state_->value.dtype(); }
-  const std::string& name() const { return state_->name; }
-  bool trainable() const { return state_->value.trainable_; }
+  const Shape& shape() const { return state().value.shape(); }
+  DType dtype() const { return state().value.dtype(); }
+  const std::string& name() const { return state().name; }
+  bool trainable() const { return state().value.trainable_; }
   void set_trainable(bool trainable) const;
 
   /// Replaces the value with one of the same shape and dtype.
@@ -48,6 +48,7 @@ class Variable {
     Tensor value;
     std::string name;
   };
+  State& state() const;
   void adopt(Tensor value) const;
 
   std::shared_ptr<State> state_;

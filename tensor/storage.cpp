@@ -29,7 +29,7 @@ struct Storage::Forms {
   struct Entry {
     const void* origin;
     Shape shape;
-    Shape key;
+    FormKey key;
     Form form;
   };
   std::mutex mutex;
@@ -50,7 +50,7 @@ void Storage::reset_forms() {
   forms_->entries.clear();
 }
 
-Storage::Form Storage::form(const void* origin, const Shape& shape, const Shape& key,
+Storage::Form Storage::form(const void* origin, const Shape& shape, const FormKey& key,
                             const std::function<Form()>& make) {
   if (!forms_) return make();
   const std::lock_guard lock(forms_->mutex);

@@ -4,10 +4,16 @@
 #include <functional>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "spool/tensor/shape.hpp"
 
-namespace spool::detail {
+namespace spool {
+
+/// The numbers that tell one derived form of a tensor from another; see Tensor::derived.
+using FormKey = std::vector<Index>;
+
+namespace detail {
 
 /// Owns the elements that tensors share: an xtensor container, pooled or moved in by the user.
 class Storage {
@@ -22,10 +28,10 @@ class Storage {
   static std::shared_ptr<Storage> allocate(std::size_t bytes);
   virtual void* data() = 0;
 
-  /// Forgets the derived forms and keeps those made from now on. Only for the storage's sole owner.
+  /// Forgets the derived forms and keeps those made from now on. Only a sole owner may make the first call.
   void reset_forms();
   /// What `make` gives, or gave for the same key. Nothing is kept before the first reset_forms().
-  Form form(const void* origin, const Shape& shape, const Shape& key, const std::function<Form()>& make);
+  Form form(const void* origin, const Shape& shape, const FormKey& key, const std::function<Form()>& make);
 
  private:
   struct Forms;
@@ -43,4 +49,5 @@ class StorageIn final : public Storage {
   alignas(Container) alignas(double) Container container_;
 };
 
-}  // namespace spool::detail
+}  // namespace detail
+}  // namespace spool

@@ -44,6 +44,7 @@ Tensor Tensor::full(const Shape& shape, double value, DType dtype) {
 }
 
 std::span<const std::byte> Tensor::bytes() const {
+  if (!defined()) return {};
   return {static_cast<const std::byte*>(data_), static_cast<std::size_t>(size_ * size_of(dtype_))};
 }
 

@@ -108,8 +108,9 @@ class Tensor {
   /// A form of these elements that a kernel prepares, such as packed weights; `key` says which. For a
   /// Variable's value it is made once and kept until the variable changes.
   template <class Make>
-  std::shared_ptr<const std::invoke_result_t<Make>> derived(const Shape& key, const Make& make) const {
+  std::shared_ptr<const std::invoke_result_t<Make>> derived(const FormKey& key, const Make& make) const {
     using Form = std::invoke_result_t<Make>;
+    if (!defined()) refuse_access(dtype_);
     return std::static_pointer_cast<const Form>(
         storage_->form(data_, shape_, key, [&make] { return std::make_shared<const Form>(make()); }));
   }

@@ -61,6 +61,7 @@ Tensor mirror(const Tensor& x, int axis, Margin margin, bool symmetric) {
     fail("pad: axis {} of shape {} can mirror at most {} cells; received ({}, {})", axis, x.shape(),
          size - skip, margin.before, margin.after);
   }
+  if (size > INT32_MAX) fail("pad: a mirrored axis must be shorter than 2^31; the shape is {}", x.shape());
   std::vector<std::int32_t> sources;
   for (Index i = -margin.before; i < size + margin.after; ++i) {
     sources.push_back(static_cast<std::int32_t>(i < 0      ? skip - 1 - i
@@ -106,6 +107,7 @@ Tensor squeeze(const Tensor& x, const Ints& axis) {
 }
 
 Tensor transpose(const Tensor& x, const Ints& axes) {
+  if (!x.defined()) fail("transpose: the input is an undefined tensor");
   Shape order = normalize_axes("transpose", axes, x.rank());
   if (order.rank() != x.rank()) {
     fail("transpose: axes must name every axis of shape {}; received {}", x.shape(), axes);

@@ -32,6 +32,16 @@ Shape spatial(std::string_view name, const Ints& values, int rank) {
 
 WindowAxis& axis_of(kernels::Window& window, int rank, int axis) { return *(window.end() - rank + axis); }
 
+/// Refuses a product of sizes that no tensor could have, before it overflows.
+void check_extent(std::string_view name, Index step, Index count) {
+  if (count > max_elements / step)
+    fail("{} {} over {} cells passes the limit of {} cells", name, step, count, max_elements);
+}
+
+/// Far enough apart, all taps but one read only the padding around `cells`. This dilation does the same as
+/// any larger one, without the memory.
+Index useful_dilation(Index dilation, Index cells) { return std::min(dilation, 4 * cells + dilation % 2); }
+
 /// Slides a window of `sizes`, which errors call `name`, over `inputs`.
 kernels::Window slide(const Shape& inputs, std::string_view name, const Shape& sizes,
                       const ConvOptions& options) {
@@ -43,7 +53,9 @@ kernels::Window slide(const Shape& inputs, std::string_view name, const Shape& s
     WindowAxis& axis = axis_of(window, rank, i) = {inputs[i + 1], None, sizes[i], strides[i], dilations[i]};
     if (axis.input == None) continue;
     if (axis.input == 0) fail("the input {} has an empty spatial axis", inputs);
+    check_extent("dilation_rate", axis.dilation, axis.size);
     if (options.padding != Padding::valid) {
+      axis.dilation = useful_dilation(axis.dilation, std::min(axis.input, max_elements));
       axis.output = ceil_div(axis.input, axis.stride);
       axis.before = options.padding == Padding::causal ? axis.span() - 1
                                                        : std::max<Index>(axis.reach() - axis.input, 0) / 2;
@@ -93,6 +105,7 @@ kernels::Window pool_window(const Shape& inputs, const Ints& pool_size, const Po
 
 kernels::Pool pool_of(bool is_max, const Shape& inputs, const kernels::Window& window, bool adaptive) {
   kernels::Pool pool{.is_max = is_max, .input = inputs, .output = output_shape(inputs, window, inputs[-1])};
+  static_cast<void>(pool.output.size());  // refuses a size past the limit before its windows are listed
   Index cells = 1;
   for (std::size_t i = 0; i < 3; ++i) {
     const WindowAxis& axis = window[i];
@@ -118,8 +131,7 @@ kernels::Conv conv_geometry(std::string_view prefix, const Shape& inputs, const 
     if (groups == 0 || channels % kernel[-2] != 0 || kernel[-1] % groups != 0) {
       fail(
           "the kernel {} needs {} channels in the input's last axis, or a multiple that splits its {} "
-          "filters into "
-          "equal groups; received {}",
+          "filters into equal groups; received {}",
           kernel, kernel[-2], kernel[-1], inputs);
     }
     const kernels::Window window = slide(inputs, "kernel", kernel.slice(0, -2), options);
@@ -157,9 +169,12 @@ kernels::Conv conv_transpose_geometry(std::string_view prefix, const Shape& inpu
       }
       if (axis.output == None) continue;
       if (axis.output == 0) fail("the input {} has an empty spatial axis", inputs);
+      check_extent("strides", axis.stride, axis.output);
+      check_extent("dilation_rate", axis.dilation, axis.size);
+      const bool same = options.padding == Padding::same;
+      if (same) axis.dilation = useful_dilation(axis.dilation, (axis.output + 1) * axis.stride);
       // How many cells shorter than its windows' reach the result is; a negative number adds cells.
       const Index overhang = axis.span() - axis.stride;
-      const bool same = options.padding == Padding::same;
       const Index cut = extra.empty() ? (same ? overhang : std::min<Index>(overhang, 0))
                                       : (same ? axis.span() / 2 * 2 : 0) - added;
       axis.before = std::max<Index>(cut, 0) / 2;

@@ -59,11 +59,10 @@ Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b) {
 
 Tensor cast(const Tensor& x, DType dtype) {
   if (!x.defined()) fail("cast: the input is an undefined tensor");
-  constexpr Index block = 64;
   Tensor result = Tensor::uninitialized(x.shape(), dtype);
-  cpu::parallel_for(ceil_div(x.size(), block), block / 2, [&](Index begin, Index end) {
-    cpu::simd::run(cpu::simd::Cast{x.dtype(), dtype, x.bytes().data(), result.mutable_bytes().data(),
-                                   begin * block, std::min(end * block, x.size())});
+  cpu::for_blocks(x.size(), 64, 32, [&](Index begin, Index end) {
+    cpu::simd::run(
+        cpu::simd::Cast{x.dtype(), dtype, x.bytes().data(), result.mutable_bytes().data(), begin, end});
   });
   return result;
 }

@@ -124,9 +124,8 @@ Normalizer normalizer(const Moments& moments, const Tensor& gamma, const Tensor&
 
 Folded fold(const Tensor& bias, const Tensor& gamma, const Tensor& beta, const Moments& moving,
             double epsilon) {
-  Shape key{std::bit_cast<Index>(epsilon)};
-  for (const Tensor* weight : {&bias, &gamma, &beta, &moving.mean})
-    key.push_back(static_cast<Index>(weight->id()));
+  const auto id = [](const Tensor& weight) { return static_cast<Index>(weight.id()); };
+  const FormKey key{std::bit_cast<Index>(epsilon), id(bias), id(gamma), id(beta), id(moving.mean)};
   return *moving.variance.derived(key, [&] {
     const Normalizer norm = normalizer(moving, gamma, beta, epsilon);
     return visit_float("batch_norm", norm.mean.dtype(), [&]<class T>(T) {

@@ -19,9 +19,7 @@ ChannelRows::ChannelRows(Index channels) : channels_(channels), period_(std::max
 
 void ChannelRows::for_each_part(Index size, const std::function<void(Index, simd::Rows)>& step) const {
   const Index band = 4 * period_;
-  parallel_for(ceil_div(size, band), band / 3, [&](Index begin, Index end) {
-    step(begin * band, {std::min(end * band, size) - begin * band, period_});
-  });
+  for_blocks(size, band, band / 3, [&](Index begin, Index end) { step(begin, {end - begin, period_}); });
 }
 
 template <class T>

@@ -1,9 +1,13 @@
+#include <bit>
+#include <cmath>
+
 #include "spool/kernels/cpu/conv_chunks.hpp"
 #include "spool/kernels/cpu/parallel.hpp"
 #include "spool/kernels/cpu/pool.hpp"
 #include "spool/kernels/cpu/simd/pointwise.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "spool/kernels/operation_count.hpp"
+#include "spool/kernels/reduce.hpp"
 
 namespace spool::kernels {
 namespace {
@@ -71,10 +75,9 @@ class GradientChunks {
 
   const T* through_activation(Extent extent, const T* from, T* to) const {
     const T* activated = saved_.data<T>() + extent.first;
-    parallel_for(ceil_div(extent.size, 16), 4, [&](Index begin, Index end) {
-      const Index first = begin * 16;
-      const Index count = std::min(end * 16, extent.size) - first;
-      simd::run(simd::MapGradient<T>{way->activation, activated + first, from + first, to + first, count});
+    for_blocks(extent.size, 16, 4, [&](Index begin, Index end) {
+      simd::run(
+          simd::MapGradient<T>{way->activation, activated + begin, from + begin, to + begin, end - begin});
     });
     return to;
   }
@@ -98,10 +101,18 @@ struct ChunkWork {
   bool accumulate;  ///< whether the kernel's sums hold those of earlier chunks
 };
 
+/// The algorithms that a backward pass may take. Winograd and Winners mix the values of neighbouring windows.
+enum class Route {
+  fastest,
+  guarded,  ///< Winograd steps aside for a sample with an outlier
+  direct,   ///< neither of the two
+};
+
 /// How a chunk's gradients are found.
 template <class T>
 struct Method {
   double cycles = 0;  ///< for one sample
+  bool may_mix_windows = false;
   Index sums_size = 0;
   std::function<void(const ChunkWork<T>&)> run{};
   std::function<void(const T* sums, T* gradient)> conclude{};
@@ -114,15 +125,16 @@ double input_cycles(const Conv& conv) {
 }
 
 template <class T>
-Pass<T> input_pass(const Conv& conv, const Tensor& kernel, bool guard) {
+Pass<T> input_pass(const Conv& conv, const Tensor& kernel, Route route) {
   if (is_depthwise(conv)) return Depthwise<T>::input_gradient(conv, kernel);
   const auto direct = [&] {
     return Phases<T>::cycles(conv) <= Scatter<T>::cycles(conv) ? Phases<T>::input_gradient(conv, kernel)
                                                                : Scatter<T>::input_gradient(conv, kernel);
   };
-  if (Winograd<T>::input_gradient_cycles(conv) > input_cycles<T>(conv)) return direct();
+  if (route == Route::direct || Winograd<T>::input_gradient_cycles(conv) > input_cycles<T>(conv))
+    return direct();
   const Pass<T> fast = Winograd<T>::input_gradient(conv, kernel);
-  return guard ? guarded<T>(fast, true, direct) : fast;
+  return route == Route::guarded ? guarded<T>(fast, true, direct) : fast;
 }
 
 template <class T>
@@ -131,22 +143,23 @@ double kernel_cycles(const Conv& conv) {
 }
 
 template <class T>
-KernelPass<T> kernel_pass(const Conv& conv) {
+KernelPass<T> kernel_pass(const Conv& conv, Route route) {
   if (is_depthwise(conv)) return Depthwise<T>::kernel_gradient(conv);
-  return Direct<T>::cycles(conv) <= Winograd<T>::cycles(conv) ? Direct<T>::kernel_gradient(conv)
-                                                              : Winograd<T>::kernel_gradient(conv);
+  if (route == Route::direct || Direct<T>::cycles(conv) <= Winograd<T>::cycles(conv))
+    return Direct<T>::kernel_gradient(conv);
+  return Winograd<T>::kernel_gradient(conv);
 }
 
 template <class T>
 Method<T> cheapest_method(const Conv& conv, const Tensor& kernel, const GradientChunks<T>& source,
-                          ConvParts<bool> wanted, bool guard) {
+                          ConvParts<bool> wanted, Route route) {
   const double dense = (wanted.kernel ? kernel_cycles<T>(conv) : 0) + (wanted.x ? input_cycles<T>(conv) : 0) +
                        0.3 * static_cast<double>(output_of(conv).size());
   const double sparse =
       source.way && source.way->pool ? Winners<T>::cycles(conv, *source.way->pool, wanted) : never;
   const ChannelRows rows(conv.filters);
 
-  if (sparse < dense) {
+  if (route == Route::fastest && sparse < dense) {
     const auto pass =
         std::make_shared<const Winners<T>>(conv, *source.way->pool, wanted.x ? kernel : Tensor());
     const auto run = [&source, rows, pass](const ChunkWork<T>& work) {
@@ -156,20 +169,21 @@ Method<T> cheapest_method(const Conv& conv, const Tensor& kernel, const Gradient
       pass->run(work.x, dy, source.winners(work.by_outputs), work.by_outputs.conv.batch, work.kernel_sums,
                 work.dx);
     };
-    return {sparse, wanted.kernel ? pass->sums_size() : 0, run,
+    return {sparse, true, wanted.kernel ? pass->sums_size() : 0, run,
             [pass](const T* sums, T* to) { pass->conclude(sums, to); }};
   }
 
-  KernelPass<T> to_kernel = wanted.kernel ? kernel_pass<T>(conv) : KernelPass<T>{};
+  KernelPass<T> to_kernel = wanted.kernel ? kernel_pass<T>(conv, route) : KernelPass<T>{};
   auto run = [&source, rows, add = std::move(to_kernel.add),
-              to_input = wanted.x ? input_pass<T>(conv, kernel, guard) : nullptr](const ChunkWork<T>& work) {
+              to_input = wanted.x ? input_pass<T>(conv, kernel, route) : nullptr](const ChunkWork<T>& work) {
     const T* dy = source.dense(work.by_inputs, work.scratch);
     const T* own = dy + (work.by_outputs.y.first - work.by_inputs.y.first);
     if (work.bias_sums) add_channel_sums(rows, own, work.by_outputs.y.size, work.bias_sums);
     if (work.kernel_sums) add(work.by_outputs.conv, work.x, own, work.kernel_sums, work.accumulate);
     if (work.dx) to_input(work.by_inputs.conv, dy, work.dx, {});
   };
-  return {dense, to_kernel.sums_size, std::move(run), std::move(to_kernel.conclude)};
+  return {dense, route == Route::fastest && Winograd<T>::cycles(conv) < never, to_kernel.sums_size,
+          std::move(run), std::move(to_kernel.conclude)};
 }
 
 /// Sums of the same size that separate runs of chunks add to, so that threads need not take turns.
@@ -192,9 +206,9 @@ class PartialSums {
   const T* total() const {
     constexpr Index block = 512;
     T* sums = (*this)[0];
-    parallel_for(count_ > 1 ? ceil_div(size_, block) : 0, count_ * block / 2, [&](Index begin, Index end) {
-      for (Index first = begin * block; first < std::min(end * block, size_); first += block) {
-        T* const last = sums + std::min(first + block, size_);
+    for_blocks(count_ > 1 ? size_ : 0, block, count_ * block / 2, [&](Index begin, Index end) {
+      for (Index first = begin; first < end; first += block) {
+        T* const last = sums + std::min(first + block, end);
         for (Index i = 1; i < count_; ++i)
           std::transform(sums + first, last, (*this)[i] + first, sums + first, std::plus());
       }
@@ -220,9 +234,13 @@ Index run_count(double cycles, Index sums_size, Index chunks) {
   return std::min<Index>(chunks, std::bit_floor(runs));
 }
 
+bool has_finite_sum(const Tensor& x) {
+  return std::isfinite(reduce(Reduction::sum, x.view({x.size()}), {1}).item());
+}
+
 template <class T>
 ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const Tensor& dy,
-                       ConvParts<bool> wanted, const ConvPrologue& prologue, bool guard) {
+                       ConvParts<bool> wanted, const ConvPrologue& prologue, Route route) {
   const auto make = [&](bool needed, const Shape& shape) {
     if (!needed) return Tensor();
     return conv.batch > 0 ? Tensor::uninitialized(shape, dtype_of<T>) : Tensor::full(shape, 0, dtype_of<T>);
@@ -234,7 +252,7 @@ ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kerne
 
   const InputChunks<T> input(x);
   const GradientChunks<T> source(conv, dy, prologue);
-  const Method<T> method = cheapest_method<T>(conv, kernel, source, wanted, guard);
+  const Method<T> method = cheapest_method<T>(conv, kernel, source, wanted, route);
   const Chunks chunks(conv, source.way && source.way->pool);
   const Index runs =
       run_count(method.cycles * static_cast<double>(conv.batch), method.sums_size, chunks.count());
@@ -270,20 +288,25 @@ ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kerne
   if (wanted.kernel && method.conclude) method.conclude(sums, elements_of<T>(result.kernel));
   if (const double* total = norm_sums.total())
     result.norm = input.parts->gradient({total, total + 2 * conv.channels}, result.x);
-  return result;
+  // A value that is not finite shows in either gradient, and must spoil no window but its own.
+  const Tensor& witness = wanted.kernel ? result.kernel : result.x;
+  if (!method.may_mix_windows || !witness.defined() || has_finite_sum(witness)) return result;
+  return backward<T>(conv, x, kernel, dy, wanted, prologue, Route::direct);
 }
 
 }  // namespace
 
 ConvGradients conv_backward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const Tensor& dy,
                             ConvParts<bool> wanted, const ConvPrologue& prologue) {
-  return visit_float("conv", dy.dtype(),
-                     [&]<class T>(T) { return backward<T>(conv, x, kernel, dy, wanted, prologue, false); });
+  return visit_float("conv", dy.dtype(), [&]<class T>(T) {
+    return backward<T>(conv, x, kernel, dy, wanted, prologue, Route::fastest);
+  });
 }
 
 Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel) {
-  return visit_float("conv_transpose", dy.dtype(),
-                     [&]<class T>(T) { return backward<T>(conv, {}, kernel, dy, {.x = true}, {}, true).x; });
+  return visit_float("conv_transpose", dy.dtype(), [&]<class T>(T) {
+    return backward<T>(conv, {}, kernel, dy, {.x = true}, {}, Route::guarded).x;
+  });
 }
 
 }  // namespace spool::kernels

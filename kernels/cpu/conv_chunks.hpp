@@ -78,24 +78,4 @@ struct InputChunks {
   std::optional<NormalizedParts<T>> parts;
 };
 
-/// Winograd's pass, redone by `exact` for each sample whose outliers would leak. An `adjoint` pass goes from
-/// the outputs to the inputs.
-template <class T>
-Pass<T> guarded(Pass<T> fast, bool adjoint, std::function<Pass<T>()> exact) {
-  return [=, fast = std::move(fast)](const Geometry& conv, const T* from, T* to, const Finish<T>& finish) {
-    const Index from_size = (adjoint ? output_of(conv) : input_of(conv)).size();
-    const Index to_size = (adjoint ? input_of(conv) : output_of(conv)).size();
-    std::vector<Index> risky;
-    for (Index i = 0; i < conv.batch; ++i) {
-      if (Winograd<T>::would_leak(from + i * from_size, from_size)) risky.push_back(i);
-    }
-    if (std::ssize(risky) < conv.batch) fast(conv, from, to, finish);
-    if (risky.empty()) return;
-    const Pass<T> redo = exact();
-    Geometry one = conv;
-    one.batch = 1;
-    for (const Index i : risky) redo(one, from + i * from_size, to + i * to_size, finish.at(i * to_size));
-  };
-}
-
 }  // namespace spool::kernels::cpu

@@ -209,23 +209,22 @@ template <class T>
 Pass<T> Phases<T>::input_gradient(const Geometry& whole, const Tensor& kernel) {
   const Groups groups(whole);
 
-  Shape details;
-  for (const WindowAxis& axis : whole.window) {
-    details =
-        details + Shape{axis.stride << 32 | axis.dilation, axis.before, std::min(axis.stride, axis.input)};
-  }
-  const auto weights =
-      prepared<T>(kernel, WeightForm::phases, details.with(-1, details[-1] | whole.groups << 32), [&] {
-        std::vector<Packed<T>> each;
-        const Grid channels{{groups.channels, whole.filters}};
-        for (const PhaseProduct& phase : phase_products(whole, output_margins(whole))) {
-          for (Index g = 0; g < groups.count; ++g) {
-            each.emplace_back(kernel.data<T>() + phase.first_weight + g * groups.filters,
-                              phase.weight_taps * Grid{{groups.filters, 1}}, channels);
-          }
-        }
-        return each;
-      });
+  // Which taps each phase has follows from these.
+  FormKey details{whole.groups};
+  for (const WindowAxis& axis : whole.window)
+    details.insert(details.end(),
+                   {axis.stride, axis.dilation, axis.before, std::min(axis.stride, axis.input)});
+  const auto weights = prepared<T>(kernel, WeightForm::phases, details, [&] {
+    std::vector<Packed<T>> each;
+    const Grid channels{{groups.channels, whole.filters}};
+    for (const PhaseProduct& phase : phase_products(whole, output_margins(whole))) {
+      for (Index g = 0; g < groups.count; ++g) {
+        each.emplace_back(kernel.data<T>() + phase.first_weight + g * groups.filters,
+                          phase.weight_taps * Grid{{groups.filters, 1}}, channels);
+      }
+    }
+    return each;
+  });
 
   // A strip starts at a multiple of the stride, so it has the same phases in the same order.
   return [groups, weights](const Geometry& conv, const T* dy, T* dx, const Finish<T>& finish) {

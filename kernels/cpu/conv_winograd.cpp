@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include <numeric>
 
 #include "spool/kernels/cpu/conv_algorithms.hpp"

@@ -4,25 +4,28 @@
 
 namespace spool::kernels::cpu {
 
-/// While it lives, this thread treats subnormal numbers as zero: they slow arithmetic up to 40 times.
-class FlushSubnormals {
+/// While it lives, this thread rounds to nearest, traps on nothing, and treats subnormal numbers as zero,
+/// since they slow arithmetic up to 40 times. So every thread computes alike, whatever the program has set.
+class FloatMode {
  public:
-  FlushSubnormals() : saved_(read()) {
-    if ((saved_ & flush_bits) != flush_bits) write(saved_ | flush_bits);
+  FloatMode() : saved_(read()) {
+    if ((saved_ & control_bits) != wanted) write(wanted);
   }
-  ~FlushSubnormals() {
-    if ((saved_ & flush_bits) != flush_bits) write(saved_);
+  ~FloatMode() {
+    if ((saved_ & control_bits) != wanted) write(saved_);
   }
-  FlushSubnormals(const FlushSubnormals&) = delete;
-  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
+  FloatMode(const FloatMode&) = delete;
+  FloatMode& operator=(const FloatMode&) = delete;
 
  private:
 #if defined(__x86_64__)
-  static constexpr std::uint64_t flush_bits = 0x8040;  // MXCSR: flush to zero, denormals are zero
+  static constexpr std::uint64_t control_bits = 0xFFC0;  // of MXCSR; the others are flags
+  static constexpr std::uint64_t wanted = 0x9FC0;
   static std::uint64_t read() { return __builtin_ia32_stmxcsr(); }
   static void write(std::uint64_t mode) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode)); }
 #elif defined(__aarch64__)
-  static constexpr std::uint64_t flush_bits = 1 << 24;  // FPCR: flush to zero
+  static constexpr std::uint64_t control_bits = ~std::uint64_t{0};  // of FPCR
+  static constexpr std::uint64_t wanted = 1 << 24;
   static std::uint64_t read() {
     std::uint64_t mode = 0;
     asm volatile("mrs %0, fpcr" : "=r"(mode));
@@ -30,7 +33,8 @@ class FlushSubnormals {
   }
   static void write(std::uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
 #else
-  static constexpr std::uint64_t flush_bits = 0;
+  static constexpr std::uint64_t control_bits = 0;
+  static constexpr std::uint64_t wanted = 0;
   static std::uint64_t read() { return 0; }
   static void write(std::uint64_t /*mode*/) {}
 #endif

@@ -1,8 +1,11 @@
 #include "spool/kernels/cpu/parallel.hpp"
 
+#include <hwy/cache_control.h>
+
 #include <array>
 #include <atomic>
 #include <chrono>
+#include <csignal>
 #include <exception>
 #include <mutex>
 #include <optional>
@@ -12,8 +15,6 @@
 #include "spool/kernels/cpu/float_mode.hpp"
 #include "spool/kernels/cpu/thread_count.hpp"
 #include "spool/kernels/threads.hpp"
-
-#include <hwy/cache_control.h>
 
 namespace spool::kernels::cpu {
 namespace {
@@ -47,6 +48,14 @@ bool spin_for(const Ready& ready, std::chrono::microseconds patience) {
 void prefetch_frames(const void* body) {
   for (std::size_t offset = 0; offset < 1536; offset += 64)
     __builtin_prefetch(static_cast<const char*>(body) + offset);
+}
+
+/// A worker outlives the program's later choices of which thread takes a signal, so it takes only faults.
+void block_signals() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int own : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGPROF}) sigdelset(&signals, own);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
 struct Loop {
@@ -126,7 +135,8 @@ class ThreadPool {
   Share& share(int thread) { return shares_[static_cast<std::size_t>(thread)]; }
 
   [[noreturn]] void serve(int self) {
-    const FlushSubnormals flush;
+    block_signals();
+    const FloatMode mode;
     while (true) {
       while (spin_for([&] { return share(self).has_work(); }, idle_before_sleep)) work(self);
       share(self).sleep();
@@ -176,7 +186,7 @@ int available_threads() { return in_parallel_loop ? 1 : num_threads(); }
 
 void parallel_for(Index count, Index cycles_each, RangeBody body) {
   if (count <= 0) return;
-  const FlushSubnormals flush;
+  const FloatMode mode;
   const Index worthwhile = cycles_each >= min_chunk_cycles ? count : count * cycles_each / min_chunk_cycles;
   if (worthwhile > 1) {
     const int threads = static_cast<int>(std::min<Index>(available_threads(), worthwhile));

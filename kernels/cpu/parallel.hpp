@@ -19,7 +19,7 @@ class RangeBody {
   void (*call_)(const void*, Index, Index);
 };
 
-/// Runs `body` over ranges that cover [0, count), with subnormal numbers flushed to zero.
+/// Runs `body` over ranges that cover [0, count), in the kernels' FloatMode.
 ///
 /// `cycles_each` is a rough cost of one item: little work stays on the calling thread. So does a loop
 /// inside another parallel loop, or beside another thread's. The ranges depend on the thread count, so
@@ -27,6 +27,13 @@ class RangeBody {
 /// starts on the same share of every loop, which keeps its samples in its cache. An exception from
 /// `body` reaches the caller.
 void parallel_for(Index count, Index cycles_each, RangeBody body);
+
+/// A parallel_for whose ranges start at multiples of `block`, each of which costs `block_cycles`.
+template <class Body>
+void for_blocks(Index count, Index block, Index block_cycles, const Body& body) {
+  parallel_for(ceil_div(count, block), block_cycles,
+               [&](Index begin, Index end) { body(begin * block, std::min(end * block, count)); });
+}
 
 /// A parallel_for over large items that have parallel loops of their own. Where the items are too few to
 /// share evenly, they run in turn and those loops get the threads.

@@ -6,14 +6,7 @@
 namespace spool::kernels {
 namespace {
 
-/// Runs `job(offset, size)` over blocks that start on cache lines.
-template <class MakeJob>
-void for_blocks(Function function, Index size, const MakeJob& job) {
-  constexpr Index block = 64;
-  cpu::parallel_for(ceil_div(size, block), block * cycles_of(function) / 2, [&](Index begin, Index end) {
-    cpu::simd::run(job(begin * block, std::min(end * block, size) - begin * block));
-  });
-}
+constexpr Index block = 64;  // so that threads share no cache line
 
 }  // namespace
 
@@ -44,8 +37,9 @@ Index cycles_of(Function function) {
 Tensor map(const Pointwise& function, const Tensor& x) {
   Tensor y = Tensor::uninitialized(x.shape(), x.dtype());
   visit_float(name_of(function.function), x.dtype(), [&]<class T>(T) {
-    for_blocks(function.function, x.size(), [&, from = x.data<T>()](Index offset, Index size) {
-      return cpu::simd::Map<T>{function, from + offset, y.mutable_data<T>() + offset, size};
+    const T* from = x.data<T>();
+    cpu::for_blocks(x.size(), block, block * cycles_of(function.function) / 2, [&](Index begin, Index end) {
+      cpu::simd::run(cpu::simd::Map<T>{function, from + begin, y.mutable_data<T>() + begin, end - begin});
     });
   });
   return y;
@@ -54,9 +48,9 @@ Tensor map(const Pointwise& function, const Tensor& x) {
 Tensor map_gradient(const Pointwise& function, const Tensor& saved, const Tensor& dy) {
   Tensor dx = Tensor::uninitialized(dy.shape(), dy.dtype());
   visit_float(name_of(function.function), dy.dtype(), [&]<class T>(T) {
-    for_blocks(function.function, dy.size(), [&](Index offset, Index size) {
-      return cpu::simd::MapGradient<T>{function, saved.data<T>() + offset, dy.data<T>() + offset,
-                                       dx.mutable_data<T>() + offset, size};
+    cpu::for_blocks(dy.size(), block, block * cycles_of(function.function) / 2, [&](Index begin, Index end) {
+      cpu::simd::run(cpu::simd::MapGradient<T>{function, saved.data<T>() + begin, dy.data<T>() + begin,
+                                               dx.mutable_data<T>() + begin, end - begin});
     });
   });
   return dx;

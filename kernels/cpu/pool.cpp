@@ -60,11 +60,12 @@ void for_each_group(const Pool& pool, Index samples, const Step& step) {
   });
 }
 
-template <class T>
-void pool_linearly(const Pool& pool, const T* x, Index samples, T* y, const T* winners) {
+/// Runs a Job, which is MaxPool or LinearPool, over every window.
+template <template <class> class Job, class T>
+void reduce_windows(const Pool& pool, const T* x, Index samples, T* y, T* winners) {
   for_each_group(pool, samples, [&](Index first, Index count) {
     for_each_region(pool, first, count, true, [&](const simd::Windows& windows, Index in, Index out) {
-      simd::run(simd::LinearPool<T>{windows, x + in, y + out, offset_or_null(winners, out)});
+      simd::run(Job<T>{windows, x + in, y + out, offset_or_null(winners, out)});
     });
   });
 }
@@ -96,12 +97,8 @@ std::vector<PoolRegion> regions_of(const Pool& pool, const std::array<Index, 3>&
 
 template <class T>
 void pool_samples(const Pool& pool, const T* x, Index samples, T* y, T* winners) {
-  if (!pool.is_max) return pool_linearly<T>(pool, x, samples, y, nullptr);
-  for_each_group(pool, samples, [&](Index first, Index count) {
-    for_each_region(pool, first, count, true, [&](const simd::Windows& windows, Index in, Index out) {
-      simd::run(simd::MaxPool<T>{windows, x + in, y + out, offset_or_null(winners, out)});
-    });
-  });
+  pool.is_max ? reduce_windows<simd::MaxPool>(pool, x, samples, y, winners)
+              : reduce_windows<simd::LinearPool>(pool, x, samples, y, winners);
 }
 
 template <class T>
@@ -136,8 +133,8 @@ Pooled pool(const Pool& pool, const Tensor& x, bool keep_winners) {
 Tensor pool_at(const Pool& pool, const Tensor& x, const Tensor& winners) {
   Tensor y = Tensor::uninitialized(pool.output, x.dtype());
   visit_float("pool", x.dtype(), [&]<class T>(T) {
-    cpu::pool_linearly<T>(pool, x.data<T>(), pool.input[0], y.mutable_data<T>(),
-                          cpu::elements_of<T>(winners));
+    cpu::reduce_windows<cpu::simd::LinearPool>(pool, x.data<T>(), pool.input[0], y.mutable_data<T>(),
+                                               cpu::elements_of<T>(winners));
   });
   return y;
 }

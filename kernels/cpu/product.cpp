@@ -63,7 +63,6 @@ void multiply_block(const Multiplication<T>& task, const Block& block, Tables& t
   Index first = 0;
   do {
     const Index count = std::min(step, total - first);
-
     Panels<T> b = task.b;
     b.data += first * b.row_step + block.first_panel * b.panel_step;
     simd::run(simd::Product<T>{
@@ -77,7 +76,6 @@ void multiply_block(const Multiplication<T>& task, const Block& block, Tables& t
         .depth_count = count,
         .columns = block.columns,
         .planes = task.planes,
-
         .accumulate = task.accumulate || first > 0,
         .finish = first + count == total ? task.finish.at(output, block.first_column) : Finish<T>{}});
     first += count;
@@ -122,9 +120,8 @@ void pack(const T* from, const Grid& rows, const Grid& columns, T* to) {
   const Index threads = available_threads();
   const Index share = round_up(ceil_div(columns.size(), threads), layout.row_step);
   if (columns.size() >= 2 * threads * layout.row_step) {
-    parallel_for(ceil_div(columns.size(), share), rows.size() * share / 3, [&](Index begin, Index end) {
-      pack_part(0, rows.size(), begin * share, std::min(end * share, columns.size()));
-    });
+    for_blocks(columns.size(), share, rows.size() * share / 3,
+               [&](Index begin, Index end) { pack_part(0, rows.size(), begin, end); });
   } else {
     parallel_for(rows.size(), layout.row_step,
                  [&](Index begin, Index end) { pack_part(begin, end, 0, columns.size()); });

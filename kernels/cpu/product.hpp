@@ -24,8 +24,9 @@ enum class WeightForm { matrix, transposed_matrix, direct, phases, scatter, wino
 /// What `make` gives, kept with the weights (see Tensor::derived). `details` holds whatever else the form
 /// depends on.
 template <class T, class Make>
-auto prepared(const Tensor& weights, WeightForm form, const Shape& details, const Make& make) {
-  return weights.derived(Shape{static_cast<Index>(form) + (panel_width<T>() << 8)} + details, make);
+auto prepared(const Tensor& weights, WeightForm form, FormKey details, const Make& make) {
+  details.insert(details.end(), {static_cast<Index>(form), panel_width<T>()});
+  return weights.derived(details, make);
 }
 
 /// How a packed matrix lies in memory: panel after panel, each with its rows side by side.
@@ -78,7 +79,6 @@ struct Multiplication {
   T* c = nullptr;
   Grid outputs{};
   simd::Planes planes{};
-
   bool accumulate = false;
   Finish<T> finish{};
 };

@@ -25,7 +25,9 @@ std::string read_text(const std::string& path) {
 Index cores_in(const std::string& limit) {
   Index quota = 0;
   Index period = 0;
-  std::istringstream(limit) >> quota >> period;
+  std::istringstream numbers(limit);
+  numbers.imbue(std::locale::classic());  // in some others a space joins digits
+  numbers >> quota >> period;
   return quota > 0 && period > 0 ? ceil_div(quota, period) : max_threads;
 }
 

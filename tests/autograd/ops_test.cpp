@@ -144,6 +144,47 @@ TEST_CASE("ops" * doctest::test_suite("gradcheck")) {
   }
 }
 
+TEST_CASE("no op takes an undefined tensor, and none crashes on an operand of any other shape or dtype") {
+  std::vector<Case> all = cases();
+  const Tensor x = noise({2, 3, 3, 2}, 1);
+  const Tensor kernel = noise({2, 2, 2, 2}, 2);
+  for (const auto op : std::initializer_list<Tensor (*)(In)>{
+           [](In in) {
+             return ops::conv(in[0], in[1], {2, "same"});
+           },
+           [](In in) { return ops::depthwise_conv(in[0], in[1]); },
+           [](In in) { return ops::conv_transpose(in[0], in[1], {2}); },
+           [](In in) { return ops::block(in[0], {.linear = ops::Linear{in[1]}, .pool = ops::Pool{}}); },
+           [](In in) { return ops::matmul(in[0], in[1]); },
+           [](In in) {
+             return ops::sum(ops::max_pool(in[0], 2)) + ops::sum(ops::adaptive_average_pool(in[1], 2));
+           }}) {
+    all.push_back({"a window op", "", op, {x, kernel}, {}, {}});
+  }
+  const std::vector<Shape> shapes{
+      {},           {0},          {1},          {3},          {0, 3},
+      {2, 0},       {2, 3},       {2, 3, 2},    {2, 3, 0},    {0, 3, 3, 2},
+      {2, 0, 3, 2}, {2, 3, 3, 0}, {2, 2, 0, 2}, {1, 1, 1, 1}, Shape::filled(max_rank, 1)};
+  for (const Case& each : all) {
+    for (std::size_t i = 0; i < each.inputs.size(); ++i) {
+      INFO(std::string(each.name), ", ", std::string(each.configuration), ", operand ", i);
+      std::vector<Tensor> inputs = each.inputs;
+      inputs[i] = {};
+      CHECK(refuses([&] { each.op(inputs); }, {}));
+      for (const Shape& shape : shapes) {
+        for (const DType dtype : {DType::float32, DType::uint8}) {
+          const auto with = [&](const Tensor& operand) { return inputs[i] = operand, each.op(inputs); };
+          const Tensor operand = ops::ones(shape, dtype);
+          if (refuses([&] { with(operand); }, {}) || !is_float(dtype)) continue;
+          GradientTape tape;
+          tape.watch(operand);
+          CHECK(tape.gradient(with(operand), operand, {{}, Unconnected::zero}).shape() == shape);
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE("comparisons give uint8, and NaN is unequal to everything") {
   const Tensor x = tensor({5}, {-1, 0, 1, NAN, INFINITY});
   CHECK((x < 0).dtype() == DType::uint8);

@@ -34,6 +34,17 @@ TEST_CASE("a derived form is made once for each value") {
   CHECK(form() == 2);
 }
 
+TEST_CASE("an undefined variable, or a tensor that was moved from, is an error to use") {
+  const Variable none;
+  CHECK(refuses([&] { none.value(); }, {"undefined", "initial value"}));
+  CHECK(refuses([&] { none.assign(tensor({1}, {1})); }, {"undefined"}));
+  CHECK(refuses([&] { none.set_trainable(false); }, {"undefined"}));
+  Tensor source = noise({20, 20}, 1);
+  const Tensor taker = std::move(source);
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  CHECK(refuses([&] { source.derived({}, [] { return 1; }); }, {"moved from"}));
+}
+
 TEST_CASE("only float variables train, and a new value must fit") {
   const Variable w(tensor({2}, {1, 2}), {.name = "kernel"});
   CHECK(Tensor(w).is_trainable());

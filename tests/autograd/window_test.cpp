@@ -1,104 +1,8 @@
-#include <cmath>
-#include <numeric>
-
 #include "spool/autograd/ops.hpp"
 #include "support/gradcheck.hpp"
 
 using namespace spool;
 using namespace spool::test;
-
-namespace {
-
-using Op = std::function<Tensor(const Tensor&)>;
-
-/// One sample with one channel, laid along spatial axis `axis` of `rank`.
-struct Line {
-  int rank;
-  int axis;
-
-  Ints size(Index along) const { return Shape::filled(rank, 1).with(axis, along); }
-  Tensor input(const std::vector<double>& values) const {
-    return tensor(Shape{1} + size(std::ssize(values)) + Shape{1}, values);
-  }
-  Tensor kernel(const std::vector<double>& values) const {
-    return tensor(size(std::ssize(values)) + Shape{1, 1}, values);
-  }
-};
-
-Tensor gradient_of(const Op& op, const Tensor& x) { return value_and_grad(op, x).grad; }
-
-void check_windows(const Line& line) {
-  const Op average = [&](const Tensor& x) {
-    return ops::average_pool(x, line.size(3), line.size(2), "same");
-  };
-  CHECK(close(average(line.input({1, 2, 3, 4})), {2, 3.5}));
-  CHECK(close(gradient_of(average, line.input({1, 2, 3, 4})), {1. / 3, 1. / 3, 5. / 6, 0.5}));
-
-  const Op max = [&](const Tensor& x) { return ops::max_pool(x, line.size(2), {.padding = "same"}); };
-  CHECK(close(max(line.input({-3, -2, -5})), {-2, -5}));
-  CHECK(close(gradient_of(max, line.input({-3, -2, -5})), {0, 1, 1}));
-  const Op overlapping = [&](const Tensor& x) { return ops::max_pool(x, line.size(2), {.strides = 1}); };
-  CHECK(close(gradient_of(overlapping, line.input({1, 1, 1})), {1, 1, 0}));
-  CHECK(
-      close(ops::max_pool(line.input({1, 2, 3, 4, 5, 6, 7, 8}), line.size(2), line.size(5), "same"), {2, 7}));
-
-  const Tensor four = line.input({1, 2, 3, 4});
-  const Tensor five = line.input({1, 2, 3, 4, 5});
-  const Tensor pair = line.kernel({1, 10});
-  const Tensor triple = line.kernel({1, 10, 100});
-  CHECK(close(ops::conv(four, pair, {.padding = "same"}), {21, 32, 43, 4}));
-  CHECK(close(ops::conv(four, triple, line.size(2), "same"), {321, 43}));
-  CHECK(close(ops::conv(five, pair, {.padding = "same", .dilation_rate = line.size(3)}), {30, 41, 52, 3, 4}));
-  CHECK(close(ops::conv(five, pair, {.padding = "causal", .dilation_rate = line.size(2)}),
-              {10, 20, 31, 42, 53}));
-  CHECK(close(ops::conv_transpose(line.input({1, 2}), triple, {line.size(2), "same"}), {1, 10, 102, 20}));
-  CHECK(close(ops::conv_transpose(line.input({1, 2}), triple, {line.size(2)}), {1, 10, 102, 20, 200}));
-  CHECK(refuses(
-      [&] {
-        ops::conv(line.input({1, 2}), triple);
-      },
-      {"conv: kernel_size", "does not fit", "same"}));
-}
-
-}  // namespace
-
-TEST_CASE("windows fall where they should, along every axis of every rank") {
-  for (int rank = 1; rank <= 3; ++rank) {
-    for (int axis = 0; axis < rank; ++axis) check_windows({rank, axis});
-  }
-}
-
-TEST_CASE("of tied cells, the first in row-major order takes the gradient") {
-  const Op pool = [](const Tensor& x) { return ops::max_pool(x, 2); };
-  CHECK(close(gradient_of(pool, tensor({1, 2, 2, 1}, {0, 5, 5, 0})), {0, 1, 0, 0}));
-}
-
-TEST_CASE("each group sees its own channels") {
-  const Op conv = [](const Tensor& x) { return ops::conv(x, tensor({1, 2, 2}, {1, 10, 100, 1000})); };
-  CHECK(close(conv(tensor({1, 1, 4}, {1, 2, 3, 4})), {201, 4030}));
-  CHECK(close(gradient_of(conv, tensor({1, 1, 4}, {1, 2, 3, 4})), {1, 100, 10, 1000}));
-  CHECK(close(ops::depthwise_conv(tensor({1, 1, 2}, {1, 2}), tensor({1, 2, 2}, {1, 10, 100, 1000})),
-              {1, 10, 200, 2000}));
-}
-
-TEST_CASE("adaptive windows are placed in integers") {
-  for (Index n = 1; n <= 30; ++n) {
-    std::vector<double> positions(n);
-    std::iota(positions.begin(), positions.end(), 0);
-    for (Index m = 1; m <= 15; ++m) {
-      std::vector<double> last;
-      std::vector<double> middle;
-      for (Index i = 0; i < m; ++i) {
-        const Index begin = i * n / m;
-        const Index end = ((i + 1) * n + m - 1) / m;
-        last.push_back(static_cast<double>(end - 1));
-        middle.push_back(static_cast<double>(begin + end - 1) / 2);
-      }
-      CHECK(close(ops::adaptive_max_pool(tensor({1, n, 1}, positions), m), last));
-      CHECK(close(ops::adaptive_average_pool(tensor({1, n, 1}, positions), m), middle));
-    }
-  }
-}
 
 TEST_CASE("the window ops take TensorFlow's spelling") {
   const Tensor x = tensor({1, 4, 4, 1}, {1, 3, 2, 1, 2, 9, 1, 1, 1, 3, 2, 3, 5, 6, 1, 2});
@@ -142,38 +46,6 @@ TEST_CASE("an empty batch gives an empty result and a zero gradient") {
       [&](const Tensor& w) { return ops::max_pool(ops::conv(x, w), 2); }, noise({1, 1, 2, 1}, 1));
   CHECK(y.shape() == Shape{0, 2, 2, 1});
   CHECK(close(gradient, {0, 0}));
-}
-
-TEST_CASE("an outlier reaches only its own windows, and no other sample") {
-  constexpr Index pixel = 5 * 16 + 6;
-  const Tensor kernel = Tensor::full({3, 3, 16, 16}, 1);
-  const Tensor calm = ops::conv(Tensor::full({2, 16, 16, 16}, 1), kernel, {.padding = "same"});
-  for (const double outlier : {30.0, 95.0, 250.0, 1e3, 1e6, 1e37, double{INFINITY}, double{NAN}}) {
-    std::vector<double> values(Shape{2, 16, 16, 16}.size(), 1);
-    std::fill_n(values.begin() + pixel * 16, 16, outlier);
-    const Tensor x = tensor({2, 16, 16, 16}, values);
-    std::vector<double> expected;
-    for (Index cell = 0; cell < 256; ++cell) {
-      const Index row = cell / 16;
-      const Index column = cell % 16;
-      const bool hit = std::abs(row - pixel / 16) <= 1 && std::abs(column - pixel % 16) <= 1;
-      const double ones = 16.0 * (row % 15 == 0 ? 2 : 3) * (column % 15 == 0 ? 2 : 3);
-      expected.insert(expected.end(), 16, hit ? ones + 16 * (outlier - 1) : ones);
-    }
-    INFO(outlier);
-    const Tensor y = ops::conv(x, kernel, {.padding = "same"});
-    CHECK(close(y.rows(0, 1), expected, 1e-5));
-    CHECK(close(y.rows(1, 1), calm.rows(1, 1), 0));
-    CHECK(close(ops::conv_transpose(x, kernel, {.padding = "same"}).rows(0, 1), expected, 1e-5));
-  }
-}
-
-TEST_CASE("an outlier among zeros leaves the other windows at zero") {
-  std::vector<double> values(Shape{16, 16, 16}.size());
-  values[Shape{5, 16, 16}.size() + 112] = 1e6;
-  const Tensor y =
-      ops::conv(tensor({1, 16, 16, 16}, values), Tensor::full({3, 3, 16, 16}, 1), {.padding = "same"});
-  CHECK(ops::sum(ops::not_equal(y, 0)).item() == 9 * 16);
 }
 
 TEST_CASE("matmul follows NumPy") {

@@ -1,5 +1,6 @@
 // Each algorithm's three passes against the oracle, on each instruction set.
 
+#include <numeric>
 #include <random>
 
 #include "spool/autograd/ops/window_geometry.hpp"
@@ -113,6 +114,24 @@ TEST_CASE("every convolution algorithm matches the oracle on random geometries")
   for (int i = 0; i < 240; ++i) {
     const Conv conv = random_geometry(random);
     i % 4 == 0 ? check_algorithms<double>(conv) : check_algorithms<float>(conv);
+  }
+}
+
+TEST_CASE("the three passes are adjoint: <y, dy> = <x, dx> = <kernel, dkernel>") {
+  const auto dot = [](const Tensor& a, const Tensor& b) {
+    return std::inner_product(a.data<double>(), a.data<double>() + a.size(), b.data<double>(), 0.0);
+  };
+  std::mt19937 random(4);
+  for (int i = 0; i < 200; ++i) {
+    const Conv conv = random_geometry(random);
+    const Tensor x = noise(conv.input, 1, DType::float64);
+    const Tensor kernel = noise(conv.kernel, 2, DType::float64);
+    const Tensor dy = noise(conv.output, 3, DType::float64);
+    const auto form = doctest::Approx(dot(kernels::conv(conv, x, kernel).y, dy)).epsilon(1e-10);
+    const auto gradients = kernels::conv_backward(conv, x, kernel, dy, {true, true, false});
+    CHECK(dot(x, gradients.x) == form);
+    CHECK(dot(kernel, gradients.kernel) == form);
+    CHECK(dot(x, kernels::conv_transpose(conv, dy, kernel)) == form);
   }
 }
 

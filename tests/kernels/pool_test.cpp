@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "spool/autograd/ops/window_geometry.hpp"
@@ -9,7 +10,17 @@ using namespace spool;
 using namespace spool::test;
 using kernels::cpu::simd::for_each_target;
 
-TEST_CASE("pooling matches the oracle on random geometries, ties included") {
+namespace {
+
+double total(const Tensor& x) {
+  const std::vector<double> values = x.to_vector();
+  return std::accumulate(values.begin(), values.end(), 0.0);
+}
+
+}  // namespace
+
+TEST_CASE(
+    "pooling matches the oracle on random geometries, ties included, and conserves the gradient's sum") {
   std::mt19937 random(2);
   const auto pick = [&](Index low, Index high) {
     return low + static_cast<Index>(random() % (high - low + 1));
@@ -43,12 +54,9 @@ TEST_CASE("pooling matches the oracle on random geometries, ties included") {
       CHECK(close(y, expected.y));
       CHECK(close(kernels::pool(pool, x, false).y, expected.y));
       CHECK(close(kernels::pool_at(pool, x, winners), expected.y));
-      CHECK(accurate(kernels::unpool(pool, dy, winners), expected.dx));
+      const Tensor dx = kernels::unpool(pool, dy, winners);
+      CHECK(accurate(dx, expected.dx));
+      CHECK(std::abs(total(dx) - total(dy)) < 1e-6 * static_cast<double>(dy.size()));
     });
   }
-}
-
-TEST_CASE("a maximum keeps NaN and minus infinity on every instruction set") {
-  const Tensor x = tensor({1, 6, 1}, {NAN, 1, 1, NAN, -INFINITY, -INFINITY});
-  for_each_target([&] { CHECK(close(ops::max_pool(x, 2), {NAN, NAN, -INFINITY})); });
 }

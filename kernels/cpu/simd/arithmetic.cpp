@@ -129,15 +129,15 @@ void cast(const From* __restrict x, To* __restrict y, Index begin, Index end) {
   for (Index i = begin; i < end; ++i) y[i] = convert<To>(x[i]);
 }
 
-void carry_out(const Zip& job) {
+void execute(const Zip& job) {
   spool::visit(job.dtype, [&]<class T>(T) { zip<T>(job); });
 }
 
-void carry_out(const Select& job) {
+void execute(const Select& job) {
   spool::visit(job.dtype, [&]<class T>(T) { select<T>(job); });
 }
 
-void carry_out(const Cast& job) {
+void execute(const Cast& job) {
   spool::visit(job.from, [&]<class From>(From) {
     spool::visit(job.to, [&]<class To>(To) {
       cast(static_cast<const From*>(job.x), static_cast<To*>(job.y), job.begin, job.end);
@@ -146,19 +146,8 @@ void carry_out(const Cast& job) {
 }
 
 }  // namespace
-
-void run_arithmetic(const ArithmeticJob& job) {
-  std::visit([](const auto& each) HWY_ATTR { carry_out(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-
-HWY_EXPORT(run_arithmetic);
-void run(const ArithmeticJob& job) { HWY_DYNAMIC_DISPATCH(run_arithmetic)(job); }
-
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS ArithmeticJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

@@ -36,8 +36,6 @@ HWY_INLINE void add_to(T* sums, Vec<T> value, Count count) {
   store(load(sums, count) + value, sums, count);
 }
 
-// The jobs come by value, so that the compiler knows that no store changes them.
-
 template <class T>
 void execute(const ColumnSums<T> job) {
   for_each_band<T>(job.rows, [&](const auto& offsets, Index column, auto count) SPOOL_INLINE {
@@ -114,17 +112,8 @@ void execute(const NormalizeGradient<T> job) {
 }
 
 }  // namespace
-
-void run_channels(const ChannelJob& job) {
-  std::visit([](const auto& each) { execute(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-HWY_EXPORT(run_channels);
-void run(const ChannelJob& job) { HWY_DYNAMIC_DISPATCH(run_channels)(job); }
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS ChannelJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

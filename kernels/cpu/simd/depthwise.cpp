@@ -56,10 +56,8 @@ HWY_INLINE void for_each_group(const Line& line, const Step& step) {
   }
 }
 
-// The jobs come by value, so that the compiler knows that no store changes them.
-
 template <int Apart, class T>
-HWY_NOINLINE void execute(const DepthwiseLine<T> job) {
+HWY_NOINLINE void sweep(const DepthwiseLine<T> job) {
   const Line& line = job.line;
   for (Index first = 0; first < line.outputs; first += tile) {
     Index outputs[tile];  // those past the end repeat the last, whose own value then stays
@@ -82,7 +80,7 @@ HWY_NOINLINE void execute(const DepthwiseLine<T> job) {
 }
 
 template <int Apart, class T>
-HWY_NOINLINE void execute(const DepthwiseLineGradient<T> job) {
+HWY_NOINLINE void sweep(const DepthwiseLineGradient<T> job) {
   const Line& line = job.line;
   for (Index first = 0; first < line.outputs; first += tile) {
     for_each_vector<T>(line.channels, [&](Index channel, auto count) SPOOL_INLINE {
@@ -105,18 +103,14 @@ HWY_NOINLINE void execute(const DepthwiseLineGradient<T> job) {
   }
 }
 
-}  // namespace
-
-void run_depthwise(const DepthwiseJob& job) {
-  std::visit([](const auto& each) { each.line.stride == 2 ? execute<2>(each) : execute<1>(each); }, job);
+template <class Job>
+void execute(const Job& job) {
+  job.line.stride == 2 ? sweep<2>(job) : sweep<1>(job);
 }
 
+}  // namespace
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-HWY_EXPORT(run_depthwise);
-void run(const DepthwiseJob& job) { HWY_DYNAMIC_DISPATCH(run_depthwise)(job); }
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS DepthwiseJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

@@ -64,8 +64,6 @@ HWY_INLINE void for_each_group(const Grouping& shape, Index samples, const Step&
   }
 }
 
-// The jobs come by value, so that the compiler knows that no store changes them.
-
 template <class T>
 void execute(const GroupNorm<T> job) {
   using V = Vec<T>;
@@ -132,17 +130,8 @@ void execute(const GroupNormGradient<T> job) {
 }
 
 }  // namespace
-
-void run_group_norm(const GroupNormJob& job) {
-  std::visit([](const auto& each) { execute(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-HWY_EXPORT(run_group_norm);
-void run(const GroupNormJob& job) { HWY_DYNAMIC_DISPATCH(run_group_norm)(job); }
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS GroupNormJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

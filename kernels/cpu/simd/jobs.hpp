@@ -2,7 +2,8 @@
 
 // This folder holds the inner loops, which Highway compiles once for each instruction set. Each is a
 // job: a plain struct of pointers and sizes that `run` carries out on the calling thread. Shapes,
-// blocking and threads stay outside, in code that is compiled once.
+// blocking and threads stay outside, in code that is compiled once. Most loops take their job by value,
+// so that the compiler knows that no store changes it.
 
 #include <variant>
 

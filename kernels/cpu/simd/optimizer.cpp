@@ -31,7 +31,7 @@ HWY_INLINE void descend(const UpdateWeights<T>& job, const Rule& rule) {
 }
 
 template <class T>
-void carry_out(const UpdateWeights<T>& job) {
+void execute(const UpdateWeights<T>& job) {
   using V = Vec<T>;
   const Update& step = *job.step;
   const V rate = splat(static_cast<T>(step.rate));
@@ -95,7 +95,7 @@ void carry_out(const UpdateWeights<T>& job) {
 }
 
 template <class T>
-void carry_out(const SumSquares<T>& job) {
+void execute(const SumSquares<T>& job) {
   constexpr Index chains = 4;  // Independent sums hide the latency of an addition
   Vec<T> sums[chains];
   for (auto& sum : sums) sum = splat(T{0});
@@ -122,19 +122,8 @@ void carry_out(const SumSquares<T>& job) {
 }
 
 }  // namespace
-
-void run_optimizer(const OptimizerJob& job) {
-  std::visit([](const auto& each) HWY_ATTR { carry_out(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-
-HWY_EXPORT(run_optimizer);
-void run(const OptimizerJob& job) { HWY_DYNAMIC_DISPATCH(run_optimizer)(job); }
-
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS OptimizerJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

@@ -168,7 +168,7 @@ HWY_NOINLINE void slopes(const Pointwise& f, const T* saved, const T* dy, T* dx,
 // A last partial vector goes through the same loops by way of the stack, which halves their code.
 
 template <class T>
-void carry_out(const Map<T>& job) {
+void execute(const Map<T>& job) {
   const Index rest = job.size % lanes<T>;
   const Index whole = job.size - rest;
   values(job.function, job.x, job.y, whole);
@@ -180,7 +180,7 @@ void carry_out(const Map<T>& job) {
 }
 
 template <class T>
-void carry_out(const MapGradient<T>& job) {
+void execute(const MapGradient<T>& job) {
   const Index rest = job.size % lanes<T>;
   const Index whole = job.size - rest;
   slopes(job.function, job.saved, job.dy, job.dx, whole);
@@ -194,19 +194,8 @@ void carry_out(const MapGradient<T>& job) {
 }
 
 }  // namespace
-
-void run_pointwise(const PointwiseJob& job) {
-  std::visit([](const auto& each) HWY_ATTR { carry_out(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-
-HWY_EXPORT(run_pointwise);
-void run(const PointwiseJob& job) { HWY_DYNAMIC_DISPATCH(run_pointwise)(job); }
-
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS PointwiseJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

@@ -31,8 +31,6 @@ HWY_INLINE void for_each_few(const Windows& windows, const T* x, const Step& ste
   }
 }
 
-// The jobs come by value, so that the compiler knows that no store changes them.
-
 template <bool KeepsWinners, class T>
 void take_maxima(const MaxPool<T> job) {
   for_each_few(job.windows, job.x, [&](const auto& cells, const auto& outputs, auto count) SPOOL_INLINE {
@@ -109,17 +107,8 @@ void execute(const Unpool<T>& job) {
 }
 
 }  // namespace
-
-void run_pool(const PoolJob& job) {
-  std::visit([](const auto& each) { execute(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-HWY_EXPORT(run_pool);
-void run(const PoolJob& job) { HWY_DYNAMIC_DISPATCH(run_pool)(job); }
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS PoolJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

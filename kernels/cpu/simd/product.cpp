@@ -203,17 +203,8 @@ void execute(const Pack<T> job) {
 }
 
 }  // namespace
-
-void run_product(const ProductJob& job) {
-  std::visit([](const auto& each) { execute(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-HWY_EXPORT(run_product);
-void run(const ProductJob& job) { HWY_DYNAMIC_DISPATCH(run_product)(job); }
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS ProductJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

@@ -20,9 +20,7 @@ HWY_INLINE void rounds(Vec<Word>& a, Vec<Word>& b) {
   ((a = a + b, b = hn::Xor(hn::RotateRight<32 - rotations>(b), a)), ...);
 }
 
-}  // namespace
-
-void run_random(const RandomBlock& job) {
+void execute(const RandomBlock& job) {
   const auto low = static_cast<Word>(job.key);
   const auto high = static_cast<Word>(job.key >> 32);
   const Word keys[3] = {low, high, low ^ high ^ 0x1BD11BDA};
@@ -48,14 +46,9 @@ void run_random(const RandomBlock& job) {
   }
 }
 
+}  // namespace
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-
-HWY_EXPORT(run_random);
-void run(const RandomBlock& job) { HWY_DYNAMIC_DISPATCH(run_random)(job); }
-
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS RandomJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

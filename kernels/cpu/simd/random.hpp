@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <variant>
 
 #include "spool/tensor/shape.hpp"
 
@@ -15,6 +16,7 @@ struct RandomBlock {
   std::uint32_t* words;
 };
 
-void run(const RandomBlock& job);
+using RandomJob = std::variant<RandomBlock>;
+void run(const RandomJob& job);
 
 }  // namespace spool::kernels::cpu::simd

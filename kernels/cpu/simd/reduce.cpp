@@ -107,7 +107,7 @@ void reduce(const Reduce<T>& job) {
 }
 
 template <class T>
-void carry_out(const Reduce<T>& job) {
+void execute(const Reduce<T>& job) {
   switch (job.reduction) {
     case Reduction::sum: return reduce<Reduction::sum>(job);
     case Reduction::prod: return reduce<Reduction::prod>(job);
@@ -125,7 +125,7 @@ HWY_INLINE void assign(T* y, Index size, const Value& value) {
 /// Each step runs over several rows before the next begins, so short rows do not wait on one another, and
 /// the exponentials fill whole vectors.
 template <class T>
-void carry_out(const Softmax<T>& job) {
+void execute(const Softmax<T>& job) {
   constexpr Index most_rows = 64;
   const Index width = job.width;
   const Index step = std::clamp<Index>(2048 / width, 1, most_rows);
@@ -159,7 +159,7 @@ void carry_out(const Softmax<T>& job) {
 }
 
 template <class T>
-void carry_out(const SoftmaxGradient<T>& job) {
+void execute(const SoftmaxGradient<T>& job) {
   const Index width = job.width;
   for (Index row = 0; row < job.rows; ++row) {
     const T* y = job.y + row * width;
@@ -180,19 +180,8 @@ void carry_out(const SoftmaxGradient<T>& job) {
 }
 
 }  // namespace
-
-void run_reduce(const ReduceJob& job) {
-  std::visit([](const auto& each) HWY_ATTR { carry_out(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-
-HWY_EXPORT(run_reduce);
-void run(const ReduceJob& job) { HWY_DYNAMIC_DISPATCH(run_reduce)(job); }
-
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS ReduceJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

@@ -53,17 +53,8 @@ void execute(const Job job) {
 }
 
 }  // namespace
-
-void run_sparse(const SparseJob& job) {
-  std::visit([](const auto& each) { execute(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-HWY_EXPORT(run_sparse);
-void run(const SparseJob& job) { HWY_DYNAMIC_DISPATCH(run_sparse)(job); }
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS SparseJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

@@ -59,8 +59,6 @@ HWY_INLINE void gather(const V (&at)[points], V (&y)[Size]) {
   }
 }
 
-// The jobs come by value, so that the compiler knows that no store changes them.
-
 template <int Size, bool Square, class T>
 void transform(const ToPlanes<T> job) {
   constexpr int height = Square ? Size : 1;
@@ -174,17 +172,8 @@ void execute(const Magnitudes<T> job) {
 }
 
 }  // namespace
-
-void run_winograd(const WinogradJob& job) {
-  std::visit([](const auto& each) { execute(each); }, job);
-}
-
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#if HWY_ONCE
-namespace spool::kernels::cpu::simd {
-HWY_EXPORT(run_winograd);
-void run(const WinogradJob& job) { HWY_DYNAMIC_DISPATCH(run_winograd)(job); }
-}  // namespace spool::kernels::cpu::simd
-#endif
+#define SPOOL_JOBS WinogradJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"
