@@ -1,8 +1,6 @@
 // Times spool on the network and data in a folder, as bench/compare.py writes them, and prints the seconds
 // that the fastest of three passes took, after one that warms up.
 
-#include <algorithm>
-#include <chrono>
 #include <cstdio>
 #include <functional>
 #include <map>
@@ -10,6 +8,7 @@
 #include "spool/autograd/ops.hpp"
 #include "spool/data/npy.hpp"
 #include "spool/models/profile.hpp"
+#include "timing.hpp"
 
 namespace {
 
@@ -24,17 +23,6 @@ void tape_loop(const Model& model, optim::Optimizer& optimizer, const Tensor& x,
     const Tensor error = loss(y.rows(first, batch), model(x.rows(first, batch), {.training = true}));
     optimizer.apply(tape.gradient(error, weights), weights);
   }
-}
-
-double best_seconds(const std::function<void()>& pass, int passes) {
-  pass();
-  double best = 1e30;
-  for (int i = 0; i < passes; ++i) {
-    const auto start = std::chrono::steady_clock::now();
-    pass();
-    best = std::min(best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-  }
-  return best;
 }
 
 }  // namespace
@@ -61,7 +49,7 @@ int main(int argc, char** argv) try {
          for (Index i = 0; i < x.shape()[0]; ++i) model(x.rows(i, 1));
        }}};
   fmt::print("{}\n",
-             best_seconds(tasks.at(arguments[1]), arguments.size() > 3 ? std::stoi(arguments[3]) : 3));
+             bench::best_seconds(tasks.at(arguments[1]), arguments.size() > 3 ? std::stoi(arguments[3]) : 3));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

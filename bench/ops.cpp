@@ -1,10 +1,10 @@
 // Prints the seconds that each op takes at three sizes. ops.py runs it beside the same rows in PyTorch.
 //   bench_ops [PART_OF_A_NAME...]
 
-#include <chrono>
 #include <functional>
 
 #include "spool/spool.hpp"
+#include "timing.hpp"
 
 using namespace spool;
 
@@ -17,16 +17,13 @@ struct Row {
 
 /// The fastest of many short runs, which leaves out the interruptions.
 double seconds_per_call(const std::function<Tensor()>& op) {
-  const auto time = [&](int calls) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < calls; ++i) op();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
-  };
-  op();
-  const int calls = 1 + static_cast<int>(1e-3 / time(1));
-  double best = time(calls);
-  for (int run = 0; run < 10; ++run) best = std::min(best, time(calls));
-  return best;
+  const int calls = 1 + static_cast<int>(1e-3 / bench::best_seconds(op, 1));
+  return bench::best_seconds(
+             [&] {
+               for (int i = 0; i < calls; ++i) op();
+             },
+             10) /
+         calls;
 }
 
 /// The forward and backward passes of `op`.
