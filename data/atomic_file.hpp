@@ -6,8 +6,11 @@
 
 namespace spool {
 
-/// Has `write` make a temporary file beside `path`, syncs it to the disk and renames it to `path`. Whatever
-/// fails, and whenever the process dies, `path` holds either its earlier content or all of the new.
+/// Has `write` make a temporary file, syncs it to the disk and renames it to `path`. Whatever fails, and
+/// whenever the process dies, `path` holds either its earlier content or all of the new.
+///
+/// The temporary file lies in a hidden folder beside `path`. If the process dies, the next save to `path`
+/// removes that folder. Saves to one path take turns.
 void replace_file(const std::filesystem::path& path,
                   const std::function<void(const std::filesystem::path& temporary)>& write);
 

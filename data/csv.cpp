@@ -11,7 +11,6 @@
 #include "spool/data/csv_grid.hpp"
 #include "spool/data/csv_number.hpp"
 #include "spool/data/read_file.hpp"
-#include "spool/layers/config.hpp"
 
 namespace spool {
 namespace {
@@ -82,9 +81,8 @@ Grid read_grid(std::string bytes, const CsvOptions& options) {
   if (grid.rows() < (options.names.empty() ? 2U : 1U)) fail("has no rows of data");
   if (options.names.empty() && options.header_line == 0 && grid.is_all_numbers(0)) {
     fail(
-        "line {0} holds numbers, not the columns' names; give {{.names = {{...}}}}, or {{.header_line = "
-        "{0}}} if those "
-        "are the names",
+        "line {0} holds numbers, not the columns' names; give {{.names = {{...}}}}, "
+        "or {{.header_line = {0}}} if those are the names",
         grid.line(0));
   }
   refuse_totals(grid);
@@ -243,10 +241,11 @@ Labels Table::labels(const std::string& name, std::vector<std::string> class_nam
   return {Tensor({rows()}, y), std::move(class_names)};
 }
 
-Table load_csv(const std::filesystem::path& path, const CsvOptions& options) {
-  std::string bytes = read_file(path);
-  Grid grid = in_context([&] { return path.string(); }, [&] { return read_grid(std::move(bytes), options); });
-  return Table(std::make_shared<const Table::Content>(path.string(), std::move(grid), options));
+Table load_csv(const std::filesystem::path& path, const CsvOptions& options) try {
+  return Table(
+      std::make_shared<const Table::Content>(path.string(), read_grid(read_file(path), options), options));
+} catch (...) {
+  rethrow_naming(path);
 }
 
 }  // namespace spool

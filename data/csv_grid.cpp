@@ -160,7 +160,9 @@ std::string decode_text(std::string bytes, const std::string& encoding) {
     }
   }
   constexpr std::string_view byte_order_mark = "\uFEFF";
-  while (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
+  std::size_t start = 0;
+  while (std::string_view(text).substr(start).starts_with(byte_order_mark)) start += byte_order_mark.size();
+  text.erase(0, start);
   return text;
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-detail::NumberFormat idx_format(std::string_view name, const std::array<std::uint8_t, 4>& magic) {
+detail::NumberFormat idx_format(const std::array<std::uint8_t, 4>& magic) {
   switch (magic[0] == 0 && magic[1] == 0 ? magic[2] : 0) {
     case 0x08: return {'u', 1, std::endian::big};
     case 0x09: return {'i', 1, std::endian::big};
@@ -23,16 +23,16 @@ detail::NumberFormat idx_format(std::string_view name, const std::array<std::uin
     case 0x0C: return {'i', 4, std::endian::big};
     case 0x0D: return {'f', 4, std::endian::big};
     case 0x0E: return {'f', 8, std::endian::big};
-    default: fail("{}: is not an IDX file: it starts with the bytes {}", name, magic);
+    default: fail("is not an IDX file: it starts with the bytes {}", magic);
   }
 }
 
-Tensor read_idx(const detail::ByteStream& stream) {
+Tensor read_idx(const ByteStream& stream) {
   std::array<std::uint8_t, 4> word{};
   stream.read_exactly(word.data(), 4);
-  const detail::NumberFormat format = idx_format(stream.name, word);
+  const detail::NumberFormat format = idx_format(word);
   const int rank = word[3];
-  if (rank > max_rank) fail("{}: has {} axes; the limit is {}", stream.name, rank, max_rank);
+  if (rank > max_rank) fail("has {} axes; the limit is {}", rank, max_rank);
   Shape shape;
   while (shape.rank() < rank) {
     stream.read_exactly(word.data(), 4);
@@ -94,21 +94,22 @@ datasets::TrainAndTest load_both(std::string_view name, const fs::path& director
 
 }  // namespace
 
-Tensor load_idx(const fs::path& path) {
+Tensor load_idx(const fs::path& path) try {
   const Index file_size = size_of_file(path);
   // zlib reads a file that is not gzip as it is.
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rbe"), gzclose);
-  if (!file) fail("{}: cannot read: {}", path.string(), std::generic_category().message(errno));
+  if (!file) fail("cannot read: {}", std::generic_category().message(errno));
 
   const auto read = [&](void* buffer, Index capacity) {
     const z_size_t count = gzfread(buffer, 1, static_cast<z_size_t>(capacity), file.get());
     int status = Z_OK;
     gzerror(file.get(), &status);
-    if (status != Z_OK) fail("{}: is {}", path.string(), status == Z_BUF_ERROR ? "cut short" : "damaged");
+    if (status != Z_OK) fail("is {}", status == Z_BUF_ERROR ? "cut short" : "damaged");
     return static_cast<Index>(count);
   };
-  return read_idx(
-      {path.native(), read, gzdirect(file.get()) != 0 ? file_size : file_size * max_deflate_ratio});
+  return read_idx({read, gzdirect(file.get()) != 0 ? file_size : file_size * max_deflate_ratio});
+} catch (...) {
+  rethrow_naming(path);
 }
 
 datasets::TrainAndTest datasets::mnist(const fs::path& directory) { return load_both("mnist", directory); }

@@ -1,13 +1,13 @@
 #include "spool/data/image.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "spool/autograd/ops/image.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/data/atomic_file.hpp"
 #include "spool/data/image_codecs.hpp"
 #include "spool/data/read_file.hpp"
-#include "spool/layers/config.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool {
@@ -87,22 +87,23 @@ Index channels_of(std::string_view color_mode) {
   return parse_name<Index>("color_mode", color_mode, {{"grayscale", 1}, {"rgb", 3}, {"rgba", 4}});
 }
 
-Tensor load_image(const std::filesystem::path& path, const LoadImageOptions& options) {
+Tensor load_image(const std::filesystem::path& path, const LoadImageOptions& options) try {
   const Index channels = channels_of(options.color_mode);
-  const std::string file = read_file(path);
-  const auto decoded =
-      in_context([&] { return path.string(); }, [&] { return detail::decode_image(file, channels); });
+  const detail::DecodedImage decoded = detail::decode_image(read_file(path), channels);
   Tensor image = upright(with_channels(decoded.pixels, channels), decoded.orientation);
   if (options.target_size.empty()) return image;
   return to_bytes(ops::image::resize(image, options.target_size,
                                      {.interpolation = options.interpolation,
                                       .crop_to_aspect_ratio = options.keep_aspect_ratio}),
                   false);
+} catch (...) {
+  rethrow_naming(path);
 }
 
-void save_image(const std::filesystem::path& path, const Tensor& image, SaveImageOptions options) {
-  write_file(path, in_context([&] { return path.string(); },
-                              [&] { return encode(image, path.extension(), options); }));
+void save_image(const std::filesystem::path& path, const Tensor& image, SaveImageOptions options) try {
+  write_file(path, encode(image, path.extension(), options));
+} catch (...) {
+  rethrow_naming(path);
 }
 
 }  // namespace spool

@@ -50,6 +50,7 @@ DecodedImage decode_png(std::string_view file, Index channels) {
   const Png png(spng_ctx_new(0), spng_ctx_free);
   constexpr std::size_t most_metadata = std::size_t{1} << 26;
   check(spng_set_chunk_limits(png.get(), most_metadata, most_metadata));
+  check(spng_set_crc_action(png.get(), SPNG_CRC_ERROR, SPNG_CRC_ERROR));
   check(spng_set_png_buffer(png.get(), file.data(), file.size()));
   spng_ihdr header{};
   check(spng_get_ihdr(png.get(), &header));
@@ -62,8 +63,8 @@ DecodedImage decode_png(std::string_view file, Index channels) {
   const auto buffer = image.pixels.mutable_bytes();
   check(spng_decode_image(png.get(), buffer.data(), buffer.size(), format, alpha ? SPNG_DECODE_TRNS : 0));
 
-  // EXIF may follow the pixels, which are whole by now even if what follows is not.
-  static_cast<void>(spng_decode_chunks(png.get()));
+  // EXIF may follow the pixels, which are whole by now even if the end of the file is missing.
+  if (const int status = spng_decode_chunks(png.get()); status == SPNG_ECHUNK_CRC) check(status);
   if (spng_exif exif{}; spng_get_exif(png.get(), &exif) == 0) {
     image.orientation = read_orientation(std::string("Exif\0\0", 6).append(exif.data, exif.length));
   }
@@ -109,8 +110,15 @@ DecodedImage decode_jpeg(std::string_view file, Index channels) {
   const int format = inks ? TJPF_CMYK : channels == 1 ? TJPF_GRAY : TJPF_RGB;
   constexpr Index most_pixels_in_a_byte = 1024;  // a block of 64 takes a bit at least
   Tensor pixels = make_pixels(height, width, tjPixelSize[format], most_pixels_in_a_byte * std::ssize(file));
-  check(tjDecompress2(jpeg.get(), bytes_of(file), file.size(), pixels.mutable_data<std::uint8_t>(), width, 0,
-                      height, format, TJFLAG_LIMITSCANS));
+  const auto decompress = [&](int flags) {
+    const int status =
+        tjDecompress2(jpeg.get(), bytes_of(file), file.size(), pixels.mutable_data<std::uint8_t>(), width, 0,
+                      height, format, TJFLAG_LIMITSCANS | flags);
+    check(status);
+    return status == 0;
+  };
+  // After a warning, libjpeg would fill in all the rows that a damaged header claims.
+  if (!decompress(TJFLAG_STOPONWARNING)) decompress(0);
   return {inks ? rgb_from_inks(pixels) : pixels, read_orientation(file)};
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <atomic>
+#include <future>
 #include <set>
 #include <thread>
 
@@ -121,25 +122,18 @@ Listing choose(Listing all, const ImageDatasetOptions& options) {
 /// Runs `task(i)` for each i below `count`, and throws the error of the lowest i that had one. It starts
 /// threads of its own, because the kernels' are busy training while the next batch is decoded.
 void run_on_threads(std::size_t count, const std::function<void(std::size_t)>& task) {
-  std::vector<std::exception_ptr> errors(count);
+  std::vector<std::packaged_task<void(std::size_t)>> tasks;
+  while (tasks.size() < count) tasks.emplace_back(std::cref(task));
   std::atomic<std::size_t> next{0};
   const auto work = [&] {
-    for (std::size_t i = next++; i < count; i = next++) {
-      try {
-        task(i);
-      } catch (...) {
-        errors[i] = std::current_exception();
-      }
-    }
+    for (std::size_t i = next++; i < count; i = next++) tasks[i](i);
   };
   std::vector<std::jthread> helpers;
-  while (helpers.size() + 1 < std::min(count, static_cast<std::size_t>(num_threads())))
+  while (std::ssize(helpers) + 1 < std::min<Index>(std::ssize(tasks), num_threads()))
     helpers.emplace_back(work);
   work();
   helpers.clear();
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
-  }
+  for (auto& each : tasks) each.get_future().get();
 }
 
 Tensor load_images(const Listing& files, std::span<const Index> indices, const ImageDatasetOptions& options) {

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <charconv>
-#include <fstream>
 #include <optional>
 
 #include "spool/autograd/ops/shape.hpp"
@@ -28,7 +27,7 @@ struct Header {
 /// Reads a Python dictionary such as `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
 class HeaderParser {
  public:
-  HeaderParser(std::string_view text, std::string_view name) : rest_(text), name_(name) {}
+  explicit HeaderParser(std::string_view text) : rest_(text) {}
 
   Header parse() {
     std::optional<detail::NumberFormat> format;
@@ -54,7 +53,7 @@ class HeaderParser {
   }
 
  private:
-  [[noreturn]] void refuse() const { fail("{}: the .npy header is damaged", name_); }
+  [[noreturn]] static void refuse() { fail("the .npy header is damaged"); }
 
   bool accept(std::string_view token) {
     while (rest_.starts_with(' ')) rest_.remove_prefix(1);
@@ -82,7 +81,7 @@ class HeaderParser {
     return false;
   }
 
-  Index integer(std::string_view& text) const {
+  static Index integer(std::string_view& text) {
     Index value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     if (error != std::errc{} || value < 0) refuse();
@@ -94,7 +93,7 @@ class HeaderParser {
     Shape shape;
     expect("(");
     while (!accept(")")) {
-      if (shape.rank() == max_rank) fail("{}: the array has more than {} axes", name_, max_rank);
+      if (shape.rank() == max_rank) fail("the array has more than {} axes", max_rank);
       shape.push_back(integer(rest_));
       accept("L");  // Python 2's long integers
       accept(",");
@@ -103,11 +102,11 @@ class HeaderParser {
   }
 
   detail::NumberFormat number_format() {
-    if (accept("[")) fail("{}: holds records; save each field as an array of its own", name_);
+    if (accept("[")) fail("holds records; save each field as an array of its own");
     const std::string_view type = quoted();
     if (type.size() < 2 || type.find_first_of("<>|=") != 0) refuse();
     if (type.find_first_of("biuf") != 1) {
-      fail("{}: holds {} ('{}'); only real numbers can be read", name_,
+      fail("holds {} ('{}'); only real numbers can be read",
            type[1] == 'O' ? "pickled Python objects" : "text, dates or complex numbers", type);
     }
     std::string_view digits = type.substr(2);
@@ -118,28 +117,26 @@ class HeaderParser {
   }
 
   std::string_view rest_;
-  std::string_view name_;
 };
 
-Header read_header(const detail::ByteStream& stream) {
+Header read_header(const ByteStream& stream) {
   std::string start(magic.size() + 2, '\0');
   stream.read_exactly(start.data(), std::ssize(start));
-  if (start.starts_with("PK")) fail("{}: is a ZIP archive; read an .npz file with load_npz", stream.name);
-  if (!start.starts_with(magic)) fail("{}: is not a NumPy .npy file", stream.name);
+  if (start.starts_with("PK")) fail("is a ZIP archive; read an .npz file with load_npz");
+  if (!start.starts_with(magic)) fail("is not a NumPy .npy file");
   const int version = static_cast<unsigned char>(start[magic.size()]);
-  if (version < 1 || version > 3) fail("{}: has .npy version {}; 1 to 3 can be read", stream.name, version);
+  if (version < 1 || version > 3) fail("has .npy version {}; 1 to 3 can be read", version);
 
   std::array<std::uint8_t, 4> digits{};
   stream.read_exactly(digits.data(), version == 1 ? 2 : 4);
   const Index length = digits[0] | digits[1] << 8 | digits[2] << 16 | Index{digits[3]} << 24;
-  if (length > max_header_bytes)
-    fail("{}: the .npy header is damaged: it claims {} bytes", stream.name, length);
+  if (length > max_header_bytes) fail("the .npy header is damaged: it claims {} bytes", length);
   std::string text(static_cast<std::size_t>(length), '\0');
   stream.read_exactly(text.data(), length);
-  return HeaderParser(text, stream.name).parse();
+  return HeaderParser(text).parse();
 }
 
-Tensor read_npy(const detail::ByteStream& stream) {
+Tensor read_npy(const ByteStream& stream) {
   Header header = read_header(stream);
   if (!header.fortran_order) return detail::read_array(stream, header.shape, header.format);
   const Shape reversed(std::reverse_iterator(header.shape.end()),
@@ -166,19 +163,10 @@ std::string encode(const std::filesystem::path& path, const Tensor& array) {
   return bytes;
 }
 
-[[noreturn]] void refuse_name(std::string_view source, std::string_view name,
-                              const std::vector<std::string>& names) {
-  fail("{}: has no array \"{}\"; its arrays are {}", source, name, names);
-}
-
 }  // namespace
 
-Tensor load_npy(const std::filesystem::path& path) {
-  std::ifstream file = open_file(path);
-  const auto read = [&](void* buffer, Index capacity) {
-    return Index{file.read(static_cast<char*>(buffer), capacity).gcount()};
-  };
-  return read_npy({path.native(), read, size_of_file(path)});
+Tensor load_npy(const std::filesystem::path& path) try { return read_npy(open_file(path)); } catch (...) {
+  rethrow_naming(path);
 }
 
 void save_npy(const std::filesystem::path& path, const Tensor& array) {
@@ -186,39 +174,31 @@ void save_npy(const std::filesystem::path& path, const Tensor& array) {
 }
 
 bool NamedArrays::contains(std::string_view name) const {
-  return std::any_of(begin(), end(), [&](const auto& entry) { return entry.first == name; });
+  return std::ranges::find(*this, name, &value_type::first) != end();
 }
 
 const Tensor& NamedArrays::operator[](std::string_view name) const {
-  std::vector<std::string> names;
-  for (const auto& [key, array] : *this) {
-    if (key == name) return array;
-    names.push_back(key);
-  }
-  refuse_name("the .npz file", name, names);
+  if (const auto found = std::ranges::find(*this, name, &value_type::first); found != end())
+    return found->second;
+  std::vector<std::string_view> names;
+  for (const auto& entry : *this) names.emplace_back(entry.first);
+  fail("the .npz file has no array \"{}\"; its arrays are {}", name, names);
 }
 
 NamedArrays load_npz(const std::filesystem::path& path, const std::vector<std::string>& names) {
-  const ZipReader archive(path);
+  const ZipReader archive(path, {.compare_headers = true});
   std::vector<std::string> present;
   for (const std::string& entry : archive.names()) {
     if (!entry.ends_with(extension)) fail("{}: \"{}\" is not a NumPy array", path.string(), entry);
     present.push_back(entry.substr(0, entry.size() - extension.size()));
   }
-
   NamedArrays arrays;
   for (const std::string& name : names.empty() ? present : names) {
-    const std::string entry = name + std::string(extension);
-    if (!archive.contains(entry)) refuse_name(path.native(), name, present);
-    const std::string bytes = archive.read(entry);
-    std::string_view rest = bytes;
-    const auto read = [&](void* buffer, Index capacity) {
-      const std::size_t count = rest.copy(static_cast<char*>(buffer), static_cast<std::size_t>(capacity));
-      rest.remove_prefix(count);
-      return static_cast<Index>(count);
-    };
-    arrays.emplace_back(name,
-                        read_npy({fmt::format("{}: \"{}\"", path.string(), name), read, std::ssize(bytes)}));
+    try {
+      arrays.emplace_back(name, read_npy(archive.open(name + std::string(extension))));
+    } catch (...) {
+      rethrow_naming(fmt::format("{}: \"{}\"", path.string(), name));
+    }
   }
   return arrays;
 }

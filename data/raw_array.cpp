@@ -4,8 +4,6 @@
 #include <limits>
 #include <utility>
 
-#include "spool/data/read_file.hpp"
-
 namespace spool::detail {
 namespace {
 
@@ -43,9 +41,8 @@ Tensor read_converted(const ByteStream& stream, const Shape& shape, std::endian 
 template <class Stored>
 Tensor read_as_int32(const ByteStream& stream, const Shape& shape, std::endian order) {
   return read_converted<Stored>(stream, shape, order, [&](Stored value) {
-    if (!std::in_range<std::int32_t>(value)) {
-      fail("{}: the integer {} does not fit in int32; save the array as float64", stream.name, value);
-    }
+    if (!std::in_range<std::int32_t>(value))
+      fail("the integer {} does not fit in int32; save the array as float64", value);
     return static_cast<std::int32_t>(value);
   });
 }
@@ -72,36 +69,23 @@ Tensor read_elements(const ByteStream& stream, const Shape& shape, NumberFormat 
   if (is('u', 2)) return read_as_int32<std::uint16_t>(stream, shape, format.order);
   if (is('u', 4)) return read_as_int32<std::uint32_t>(stream, shape, format.order);
   if (is('u', 8)) return read_as_int32<std::uint64_t>(stream, shape, format.order);
-  fail("{}: cannot read numbers of the type {}{}; save the array as float32 or float64", stream.name,
-       format.kind, format.size);
+  fail("cannot read numbers of the type {}{}; save the array as float32 or float64", format.kind,
+       format.size);
 }
 
 }  // namespace
-
-void ByteStream::read_exactly(void* buffer, Index count) const {
-  if (count > 0 && read(buffer, count) != count) fail("{}: is cut short", name);
-}
 
 Tensor read_array(const ByteStream& stream, const Shape& shape, NumberFormat format) {
   // As a double, the product cannot overflow. An empty axis must not hide huge ones.
   auto bytes = static_cast<double>(format.size);
   for (const Index size : shape) bytes *= static_cast<double>(std::max<Index>(size, 1));
-  if (bytes > static_cast<double>(max_file_bytes)) {
-    fail("{}: an array of the shape {} passes the limit of {} bytes", stream.name, shape, max_file_bytes);
-  }
-  if (shape.size() * format.size > stream.most_bytes) {
-    fail("{}: is cut short: it cannot hold an array of the shape {}", stream.name, shape);
-  }
-
-  try {
-    Tensor array = read_elements(stream, shape, format);
-    char extra = 0;
-    if (stream.read(&extra, 1) != 0)
-      fail("{}: is damaged: it holds more than the shape {}", stream.name, shape);
-    return array;
-  } catch (const std::bad_alloc&) {
-    fail("{}: there is not enough memory for an array of the shape {}", stream.name, shape);
-  }
+  if (bytes > static_cast<double>(max_file_bytes))
+    fail("an array of the shape {} passes the limit of {} bytes", shape, max_file_bytes);
+  if (shape.size() * format.size > stream.most_bytes)
+    fail("is cut short: it cannot hold an array of the shape {}", shape);
+  Tensor array = read_elements(stream, shape, format);
+  if (!stream.is_at_end()) fail("is damaged: it holds more than the shape {}", shape);
+  return array;
 }
 
 }  // namespace spool::detail

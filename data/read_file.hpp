@@ -1,8 +1,9 @@
 #pragma once
 
-#include <algorithm>
+// What the readers of files share: limits, a stream of bytes, and errors that name the file.
+
 #include <filesystem>
-#include <iosfwd>
+#include <functional>
 #include <string>
 
 #include "spool/tensor/shape.hpp"
@@ -15,29 +16,29 @@ inline constexpr Index max_file_bytes = Index{1} << 34;
 /// Deflate cannot shrink data by more than this, so a file that claims more is damaged.
 inline constexpr Index max_deflate_ratio = 1032;
 
-/// The size of a file in bytes. A missing file or a folder is an Error that names it.
+/// For a catch block. Throws the caught Error again with `path` in front, unless that is there already. A
+/// failed allocation becomes such an Error too, and any other exception goes on as it is.
+[[noreturn]] void rethrow_naming(const std::filesystem::path& path);
+
+/// The bytes of a file, in order. Its errors leave naming the file to the caller.
+struct ByteStream {
+  /// Fills as much of a buffer as is left, and returns that count.
+  std::function<Index(void* buffer, Index capacity)> read{};
+  /// The most that the stream could hold.
+  Index most_bytes = 0;
+
+  /// Fills the whole buffer, or fails because the file is cut short.
+  void read_exactly(void* buffer, Index count) const;
+  /// Whether nothing is left. A format's checksum is tested only when this finds the end.
+  bool is_at_end() const;
+  /// The whole of a stream that holds just `most_bytes`. More than `limit` is refused unread.
+  std::string read_all(Index limit = max_file_bytes) const;
+};
+
+// A missing file or a folder is an Error that names it.
+
 Index size_of_file(const std::filesystem::path& path);
-
-/// A file, open for reading bytes. One that cannot be opened is an Error that names it.
-std::ifstream open_file(const std::filesystem::path& path);
-
-/// The whole of a file of up to max_file_bytes.
+ByteStream open_file(const std::filesystem::path& path);
 std::string read_file(const std::filesystem::path& path);
-
-/// Everything that `read(buffer, capacity)` gives until it returns 0, or `expected` bytes and one more if it
-/// gives too much. Memory grows with what arrives, so a false `expected` costs nothing.
-template <class Read>
-std::string read_up_to(Index expected, const Read& read) {
-  constexpr Index first_capacity = Index{1} << 26;
-  std::string bytes;
-  Index size = 0;
-  for (Index count = 1; count > 0 && size <= expected; size += count) {
-    const Index capacity = std::min(expected + 1, std::max(first_capacity, 2 * size));
-    if (size == std::ssize(bytes)) bytes.resize(static_cast<std::size_t>(capacity));
-    count = read(bytes.data() + size, std::ssize(bytes) - size);
-  }
-  bytes.resize(static_cast<std::size_t>(size));
-  return bytes;
-}
 
 }  // namespace spool

@@ -1,6 +1,12 @@
 #include "spool/data/zip.hpp"
 
+#include <fcntl.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
 #include <zip.h>
+
+#include <algorithm>
+#include <cerrno>
 
 #include "spool/data/atomic_file.hpp"
 
@@ -30,50 +36,53 @@ bool add(zip_t* archive, const ZipEntry& entry) {
 
 }  // namespace
 
-ZipReader::ZipReader(const std::filesystem::path& path)
-    : path_(path.string()), file_size_(size_of_file(path)) {
+ZipReader::ZipReader(const std::filesystem::path& path, ZipReaderOptions options) : path_(path.string()) {
+  size_of_file(path);  // refuses a folder or a pipe
+  // Given a name, libzip would take the size of one file and, if a save came between, the bytes of another.
+  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) fail("{}: cannot read: {}", path_, std::generic_category().message(errno));
+  size_ = ::lseek(file, 0, SEEK_END);
   int code = 0;
-  zip_t* archive = zip_open(path_.c_str(), ZIP_RDONLY, &code);
-  if (archive == nullptr)
+  zip_t* archive = zip_fdopen(file, options.compare_headers ? ZIP_CHECKCONS : 0, &code);
+  if (archive == nullptr) {
+    ::close(file);
     fail("{}: is not a ZIP archive, or is cut short or damaged ({})", path_, describe(code));
+  }
   archive_.reset(archive, zip_discard);
-}
 
-std::vector<std::string> ZipReader::names() const {
-  std::vector<std::string> names;
-  for (zip_int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {
-    const char* name = zip_get_name(archive_.get(), static_cast<zip_uint64_t>(i), 0);
-    if (name == nullptr) fail("{}: is damaged ({})", path_, zip_strerror(archive_.get()));
-    names.emplace_back(name);
+  // Entries that shared their bytes, or claimed too many, could fill the memory from a small file.
+  auto room = static_cast<zip_uint64_t>(size_);
+  while (std::ssize(names_) < zip_get_num_entries(archive, 0)) {
+    zip_stat_t entry;
+    if (zip_stat_index(archive, names_.size(), 0, &entry) != 0)
+      fail("{}: is damaged ({})", path_, zip_strerror(archive));
+    const zip_uint64_t ratio = entry.comp_method == ZIP_CM_STORE ? 1 : max_deflate_ratio;
+    if (entry.comp_size > room || entry.size / ratio > entry.comp_size) {
+      fail("{}: is damaged: \"{}\" claims more bytes than the archive can hold", path_, entry.name);
+    }
+    room -= entry.comp_size;
+    names_.emplace_back(entry.name);
   }
-  return names;
 }
 
-bool ZipReader::contains(const std::string& name) const {
-  return zip_name_locate(archive_.get(), name.c_str(), 0) >= 0;
-}
-
-std::string ZipReader::read(const std::string& name, Index limit) const {
-  zip_stat_t stated;
-  if (zip_stat(archive_.get(), name.c_str(), 0, &stated) != 0) fail("{}: has no entry \"{}\"", path_, name);
-  if (stated.size > static_cast<zip_uint64_t>(limit)) {
-    fail("{}: \"{}\" holds {} bytes; the limit is {}", path_, name, stated.size, limit);
-  }
-  const auto size = static_cast<Index>(stated.size);
-  const auto refuse = [&](std::string_view why) { fail("{}: \"{}\" is damaged ({})", path_, name, why); };
-  if (size / max_deflate_ratio > file_size_) refuse("it claims more bytes than the archive can hold");
-
-  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
-      zip_fopen_index(archive_.get(), stated.index, 0), zip_fclose);
-  if (!file) refuse(zip_strerror(archive_.get()));
-  // libzip checks the CRC on the read that finds the end.
-  std::string bytes = read_up_to(size, [&](char* buffer, Index capacity) {
+ByteStream ZipReader::open(const std::string& name) const {
+  zip_stat_t entry;
+  if (zip_stat(archive_.get(), name.c_str(), 0, &entry) != 0)
+    fail("is not in the archive, which has {}", names_);
+  zip_file_t* opened = zip_fopen_index(archive_.get(), entry.index, 0);
+  if (opened == nullptr) fail("is damaged ({})", zip_strerror(archive_.get()));
+  const auto read = [file = std::shared_ptr<zip_file_t>(opened, zip_fclose)](void* buffer, Index capacity) {
     const Index count = zip_fread(file.get(), buffer, static_cast<zip_uint64_t>(capacity));
-    if (count < 0) refuse(zip_file_strerror(file.get()));
+    if (count < 0) fail("is damaged ({})", zip_file_strerror(file.get()));
     return count;
-  });
-  if (std::ssize(bytes) != size) refuse("its size is not the stated one");
-  return bytes;
+  };
+  return {read, static_cast<Index>(entry.size)};
+}
+
+std::string ZipReader::read(const std::string& name, Index limit) const try {
+  return open(name).read_all(limit);
+} catch (...) {
+  rethrow_naming(fmt::format("{}: \"{}\"", path_, name));
 }
 
 void write_zip(const std::filesystem::path& path, const std::vector<ZipEntry>& entries) {

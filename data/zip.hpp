@@ -12,21 +12,31 @@ struct zip;  // NOLINT(readability-identifier-naming): libzip's archive
 
 namespace spool {
 
-/// A ZIP archive, open for reading. Every error names the file.
+struct ZipReaderOptions {
+  /// No checksum covers the entries' names, but each is stored twice. This compares the two headers, which
+  /// some archivers do not keep alike.
+  bool compare_headers = false;
+};
+
+/// A ZIP archive, open for reading.
 class ZipReader {
  public:
-  explicit ZipReader(const std::filesystem::path& path);
+  explicit ZipReader(const std::filesystem::path& path, ZipReaderOptions options = {});
 
+  /// The bytes that the archive itself takes.
+  Index size() const { return size_; }
   /// The entries, in the archive's order.
-  std::vector<std::string> names() const;
-  bool contains(const std::string& name) const;
-  /// An entry's content, checked against its CRC. One of more than `limit` bytes is refused unread.
+  const std::vector<std::string>& names() const { return names_; }
+  /// An entry's content, which is checked against its CRC at the end. The reader must outlive it.
+  ByteStream open(const std::string& name) const;
+  /// All of that. An entry of more than `limit` bytes is refused unread.
   std::string read(const std::string& name, Index limit = max_file_bytes) const;
 
  private:
   std::string path_;
-  Index file_size_;
+  Index size_ = 0;
   std::shared_ptr<::zip> archive_;
+  std::vector<std::string> names_;
 };
 
 struct ZipEntry {

@@ -1,11 +1,12 @@
 // .keras and .weights.h5 files. The first is a ZIP archive of config.json, metadata.json and one of the
 // second.
 
+#include <fmt/chrono.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <ctime>
-#include <fstream>
 #include <unordered_set>
 
 #include "spool/autograd/ops/create.hpp"
@@ -27,11 +28,6 @@ constexpr Index max_config_bytes = Index{1} << 25;
 
 /// The bits of a random::Seed, in a dtype that a tensor has.
 using SeedWords = std::array<std::int32_t, 4>;
-
-template <class Action>
-decltype(auto) in_file(const fs::path& path, const Action& action) {
-  return in_context([&] { return path.string(); }, action);
-}
 
 /// A layer, and the prefix of its arrays.
 struct Group {
@@ -87,7 +83,8 @@ std::string weights_file(const Model& model) {
 std::vector<Tensor> take_weights(hdf5::Arrays& arrays, std::string_view prefix) {
   std::vector<Tensor> values;
   while (auto found = arrays.extract(weight_path(prefix, values.size()))) {
-    if (!found.mapped().defined()) fail(R"("{}" must be float32, float64, int32 or int64)", found.key());
+    if (!found.mapped().defined())
+      fail(R"("{}" must be float32, float64, int32, int64 or uint8)", found.key());
     values.push_back(std::move(found.mapped()));
   }
   return values;
@@ -155,106 +152,108 @@ void restore_training(const Model& model, const Config& compile_config, hdf5::Ar
   fail("{}. To open the model without its compile settings, pass {{.compile = false}}", error.what());
 }
 
-bool is_hdf5(const fs::path& path) {
+/// What is at `path` may be a model in a format that spool does not read.
+void refuse_other_formats(const fs::path& path) {
+  if (std::error_code unknown; fs::is_directory(path, unknown)) {
+    fail(R"(is a folder. Open it in Keras, then call model.save("model.keras"))");
+  }
   std::string start(hdf5::signature.size(), '\0');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return start == hdf5::signature;
+  open_file(path).read(start.data(), std::ssize(start));
+  if (start != hdf5::signature) return;
+  if (path.string().ends_with(".weights.h5"))
+    fail("holds only weights; build the model, then call load_weights");
+  fail(
+      R"(is in the older .h5 format. Convert it in Python: keras.models.load_model("model.h5").save("model.keras"))");
 }
 
-std::string read_weights_entry(const ZipReader& archive, const fs::path& path) {
+hdf5::Arrays read_weights(const ZipReader& archive) {
   // Keras does not compress weights, and they hardly shrink if someone else does.
-  return archive.read(weights_entry, std::min(max_file_bytes, (Index{1} << 26) + 16 * size_of_file(path)));
+  return hdf5::read(
+      archive.read(weights_entry, std::min(max_file_bytes, (Index{1} << 26) + 16 * archive.size())));
 }
 
-void check_target(const Model& model, const fs::path& path, std::string_view ending,
-                  const SaveOptions& options) {
+/// Its weights are zeros, and can hardly be more than `arrays` holds.
+Model blank_model(const Config& config, const hdf5::Arrays& arrays) {
+  Index elements = Index{1} << 20;  // to spare, so that a small misfit is reported with both shapes
+  for (const auto& entry : arrays) elements += entry.second.size();
+  const detail::BlankWeights blank(elements);
+  return deserialize_model(config);
+}
+
+void expect_weights(const Model& model) {
+  if (!model.built()) fail("{} has no weights until it has an Input or has seen data", model.base().title());
+}
+
+void check_target(const fs::path& path, std::string_view ending, const SaveOptions& options) {
   if (!path.string().ends_with(ending))
-    fail(R"({}: the name must end in "{}", or Keras will not open it)", path.string(), ending);
-  if (!model.built())
-    fail("{}: {} has no weights until it has an Input or has seen data", path.string(), model.base().title());
-  std::error_code unknown;
-  if (!options.overwrite && fs::exists(path, unknown))
-    fail("{}: exists, and overwrite is false", path.string());
+    fail(R"(the name must end in "{}", or Keras will not open it)", ending);
+  if (std::error_code unknown; !options.overwrite && fs::exists(path, unknown))
+    fail("exists, and overwrite is false");
 }
 
 std::string metadata() {
-  const std::time_t now = std::time(nullptr);
-  std::tm utc{};
-  std::array<char, 32> date{};
-  std::strftime(date.data(), date.size(), "%Y-%m-%d@%H:%M:%S", gmtime_r(&now, &utc));
-  return to_json(
-      Config::dict({{"keras_version", "3.8.0"}, {"date_saved", date.data()}, {"saved_by", "spool"}}));
+  const std::string date = fmt::format("{:%Y-%m-%d@%H:%M:%S}", fmt::gmtime(std::time(nullptr)));
+  return to_json(Config::dict({{"keras_version", "3.8.0"}, {"date_saved", date}, {"saved_by", "spool"}}));
 }
 
 }  // namespace
 
-void Model::save(const fs::path& path, const SaveOptions& options) const {
-  check_target(*this, path, ".keras", options);
-  const std::string config = in_file(path, [&] {
-    Config object = serialize_layer(*this);
-    if (compiled()) object.set("compile_config", get_compile_config());
-    std::string text = to_json(object);
-    parse_json(text);  // a model past the limits must fail now, and not when it is loaded
-    return text;
-  });
-  const std::string weights = in_file(path, [&] { return weights_file(*this); });
-  write_zip(path, {{"metadata.json", metadata()}, {config_entry, config}, {weights_entry, weights}});
+void Model::save(const fs::path& path, const SaveOptions& options) const try {
+  check_target(path, ".keras", options);
+  expect_weights(*this);
+  Config config = serialize_layer(*this);
+  if (compiled()) config.set("compile_config", get_compile_config());
+  const std::string text = to_json(config);
+  // A model past the limits must fail now, and not when it is loaded.
+  if (std::ssize(text) > max_config_bytes)
+    fail("the config takes {} bytes; the limit is {}", text.size(), max_config_bytes);
+  parse_json(text);
+  write_zip(path,
+            {{"metadata.json", metadata()}, {config_entry, text}, {weights_entry, weights_file(*this)}});
+} catch (...) {
+  rethrow_naming(path);
 }
 
-void Model::save_weights(const fs::path& path, const SaveOptions& options) const {
-  check_target(*this, path, ".weights.h5", options);
-  write_file(path, in_file(path, [&] { return weights_file(*this); }));
+void Model::save_weights(const fs::path& path, const SaveOptions& options) const try {
+  check_target(path, ".weights.h5", options);
+  expect_weights(*this);
+  write_file(path, weights_file(*this));
+} catch (...) {
+  rethrow_naming(path);
 }
 
-void Model::load_weights(const fs::path& path) const {
-  if (!built())
-    fail("{}: {} has no weights until it has an Input or has seen data", path.string(), base().title());
-  std::string bytes =
-      path.extension() == ".keras" ? read_weights_entry(ZipReader(path), path) : read_file(path);
-  in_file(path, [&] {
-    hdf5::Arrays arrays = hdf5::read(std::move(bytes));
-    const auto is_current = [](const auto& entry) {
-      return fs::path(entry.first).parent_path().filename() == "vars";
-    };
-    if (!arrays.empty() && std::ranges::none_of(arrays, is_current)) {
-      fail(
-          R"(is in the older .h5 format. Load it in Keras 3, then call model.save_weights("model.weights.h5"))");
-    }
-    const std::vector<Tensor> moments = take_weights(arrays, "optimizer/");
-    restore_layers(*this, arrays);
-    if (compiled() && !moments.empty()) restore_optimizer(*this, moments);
-  });
-}
-
-Model load_model(const fs::path& path, const LoadOptions& options) {
-  std::error_code unknown;
-  if (fs::is_directory(path, unknown)) {
-    fail(R"({}: is a folder. Open it in Keras, then call model.save("model.keras"))", path.string());
-  }
-  if (size_of_file(path) > 0 && is_hdf5(path)) {
+void Model::load_weights(const fs::path& path) const try {
+  expect_weights(*this);
+  hdf5::Arrays arrays =
+      path.extension() == ".keras" ? read_weights(ZipReader(path)) : hdf5::read(read_file(path));
+  const auto is_current = [](const auto& entry) {
+    return fs::path(entry.first).parent_path().filename() == "vars";
+  };
+  if (!arrays.empty() && std::ranges::none_of(arrays, is_current)) {
     fail(
-        "{}: {}", path.string(),
-        path.string().ends_with(".weights.h5")
-            ? "holds only weights; build the model, then call load_weights"
-            : R"(is in the older .h5 format. Convert it in Python: keras.models.load_model("model.h5").save("model.keras"))");
+        R"(is in the older .h5 format. Load it in Keras 3, then call model.save_weights("model.weights.h5"))");
   }
+  const std::vector<Tensor> moments = take_weights(arrays, "optimizer/");
+  restore_layers(*this, arrays);
+  if (compiled() && !moments.empty()) restore_optimizer(*this, moments);
+} catch (...) {
+  rethrow_naming(path);
+}
+
+Model load_model(const fs::path& path, const LoadOptions& options) try {
+  refuse_other_formats(path);
   const ZipReader archive(path);
-  const std::string text = archive.read(config_entry, max_config_bytes);
-  std::string bytes = read_weights_entry(archive, path);
-  return in_file(path, [&] {
-    const Config config = parse_json(text);
-    const Model model = [&] {
-      const detail::BlankWeights blank(std::ssize(bytes) / size_of(DType::float32));
-      return deserialize_model(config);
-    }();
-    hdf5::Arrays arrays = hdf5::read(std::move(bytes));
-    restore_layers(model, arrays);
-    const Config& compile_config = config["compile_config"];
-    if (options.compile && !compile_config.is_null() && compile_config != Config::dict()) {
-      restore_training(model, compile_config, arrays);
-    }
-    return model;
-  });
+  const Config config = parse_json(archive.read(config_entry, max_config_bytes));
+  hdf5::Arrays arrays = read_weights(archive);
+  Model model = blank_model(config, arrays);
+  restore_layers(model, arrays);
+  const Config& compile_config = config["compile_config"];
+  if (options.compile && !compile_config.is_null() && compile_config != Config::dict()) {
+    restore_training(model, compile_config, arrays);
+  }
+  return model;
+} catch (...) {
+  rethrow_naming(path);
 }
 
 }  // namespace spool

@@ -11,6 +11,8 @@
 namespace spool::hdf5 {
 namespace {
 
+using namespace std::string_view_literals;
+
 // HDF5 looks on the disk even for a file in memory, so this is a name that cannot exist.
 constexpr const char* no_file = "/dev/null/spool";
 constexpr std::size_t max_path_length = 2048;
@@ -96,6 +98,36 @@ hid_t memory_type(DType dtype) {
   }
 }
 
+/// The format that Keras writes has no checksums, and HDF5 follows two kinds of chain in it without a bound:
+/// the free list of a heap of names, and the nodes of a group's tree. One changed byte can close either into
+/// a ring, which would take all the memory or the stack. Both are found by their signatures.
+void refuse_rings(std::string_view file) {
+  const auto number = [&](std::uint64_t at, std::size_t bytes = 8) {
+    std::uint64_t value = 0;
+    while (at < file.size() && at + bytes <= file.size() && bytes-- > 0)
+      value = value << 8 | static_cast<std::uint8_t>(file[at + bytes]);
+    return value;
+  };
+  std::size_t steps = 0;
+  const auto step = [&](bool is_sound) {
+    if (!is_sound || ++steps > file.size() / 16) fail("the HDF5 data is damaged: a list in it never ends");
+  };
+  for (auto heap = file.find("HEAP\0"sv); heap != file.npos; heap = file.find("HEAP\0"sv, heap + 1)) {
+    const std::uint64_t size = number(heap + 8);
+    const std::uint64_t data = number(heap + 24);
+    if (data > file.size() || size > file.size()) continue;  // weights that look like the signature
+    for (auto block = number(heap + 16); block != 1 && block < size; block = number(data + block)) step(true);
+  }
+  for (auto node = file.find("TREE\0"sv); node != file.npos; node = file.find("TREE\0"sv, node + 1)) {
+    const std::uint64_t level = number(node + 5, 1);
+    for (std::uint64_t i = 0; level > 0 && i < number(node + 6, 2); ++i) {
+      const std::uint64_t child = number(node + 32 + 16 * i);
+      if (number(child, 5) != number(node, 5)) break;  // HDF5 stops here too
+      step(number(child + 5, 1) < level);
+    }
+  }
+}
+
 class Reader {
  public:
   explicit Reader(Index file_size) : data_left_(file_size), names_left_(8 * file_size) {}
@@ -149,6 +181,8 @@ class Reader {
       dtype = DType::float32;
     } else if (is({H5T_IEEE_F64LE, H5T_IEEE_F64BE})) {
       dtype = DType::float64;
+    } else if (is({H5T_STD_U8LE, H5T_STD_U8BE})) {
+      dtype = DType::uint8;
     } else if (!is({H5T_STD_I32LE, H5T_STD_I32BE, H5T_STD_I64LE, H5T_STD_I64BE})) {
       return {};
     }
@@ -179,13 +213,15 @@ class Reader {
 };
 
 void write_dataset(hid_t file, const std::string& path, const Tensor& values) {
-  const std::vector<hsize_t> sizes(values.shape().begin(), values.shape().end());
+  std::vector<hsize_t> sizes(values.shape().begin(), values.shape().end());
   const Handle space(H5Screate_simple(values.rank(), sizes.data(), nullptr));
   const Handle storage(H5Pcreate(H5P_DATASET_CREATE));
   // A small array lies in its header, which has a checksum. A chunk has its own, but must be under 4 GiB.
   if (values.bytes().size() <= 1024) {
     checked(H5Pset_layout(storage, H5D_COMPACT));
-  } else if (values.bytes().size() < INT32_MAX) {
+  } else {
+    hsize_t& longest = *std::ranges::max_element(sizes);
+    longest = (longest - 1) / (1 + (values.bytes().size() >> 30)) + 1;
     checked(H5Pset_chunk(storage, values.rank(), sizes.data()));
     checked(H5Pset_fletcher32(storage));
   }
@@ -201,6 +237,7 @@ void write_dataset(hid_t file, const std::string& path, const Tensor& values) {
 
 Arrays read(std::string bytes) {
   if (!bytes.starts_with(signature)) fail("the weights are not in HDF5's format");
+  refuse_rings(bytes);
   const Quiet quiet;
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   keep_in(bytes, access);

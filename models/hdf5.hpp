@@ -15,9 +15,9 @@ inline constexpr std::string_view signature = "\x89HDF\r\n\x1a\n";
 /// By paths such as "layers/dense/vars/0".
 using Arrays = std::map<std::string, Tensor>;
 
-/// Every dataset: floats as they are, integers as int32, and any other kind as an undefined tensor. Whatever
-/// would make HDF5 open another file is refused: links, external and virtual storage, and filter plugins. So
-/// is a file that claims more data than its size.
+/// Every dataset: float32, float64 and uint8 as they are, int32 and int64 as int32, and any other kind as an
+/// undefined tensor. Whatever would make HDF5 open another file is refused: links, external and virtual
+/// storage, and filter plugins. So is a file that claims more data than its size.
 Arrays read(std::string bytes);
 
 /// Checksums cover the structure and the data.

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
 #include <unordered_map>
 
 #include "spool/layers/layer_state.hpp"
@@ -168,127 +167,158 @@ Layer read_operation(const Config& entry) {
                     });
 }
 
+/// A layer that has been read, and what working out its shapes takes. Models may be shared, so a short file
+/// can describe a vast or a deep one.
+struct Part {
+  Layer layer;
+  Index work = 1;  ///< the uses of layers in it, and the tensors that they read
+  int depth = 0;   ///< of the models in it
+};
+
+/// One use of a layer in a Functional model.
+struct Use {
+  const Part* part;
+  std::vector<const Config*> inputs{};
+  std::vector<SymbolicTensor> outputs{};  ///< empty until it is connected
+  std::vector<Use*> followers{};
+  std::size_t awaited = 0;  ///< the uses that it follows and that are not connected yet
+};
+
+struct ListedLayer {
+  Part part;
+  std::vector<Use> uses{};
+};
+using ListedLayers = std::map<std::string, ListedLayer>;
+
+[[noreturn]] void refuse_tensor(const Config& reference) {
+  fail("the tensor {} does not exist, or depends on itself", reference);
+}
+
+Use& use_of(ListedLayers& layers, const Config& reference, bool is_end = false) {
+  const auto found = is_reference(reference) && reference.items().size() == 3
+                         ? layers.find(reference.items()[0].text())
+                         : layers.end();
+  if (found == layers.end()) fail("the tensor {} is of no layer in the model", reference);
+  Index use = reference.items()[1].integer();
+  if (is_end && use > 0) use -= first_use(found->second.part.layer);
+  if (use < 0 || use >= std::ssize(found->second.uses)) refuse_tensor(reference);
+  return found->second.uses.begin()[use];
+}
+
+SymbolicTensor tensor_of(ListedLayers& layers, const Config& reference, bool is_end = false) {
+  const std::vector<SymbolicTensor>& outputs = use_of(layers, reference, is_end).outputs;
+  const Index output = reference.items()[2].integer();
+  if (output < 0 || output >= std::ssize(outputs)) refuse_tensor(reference);
+  return outputs.begin()[output];
+}
+
+/// Connects each use after those that it reads, which may be listed later, and after its layer's earlier
+/// ones.
+void connect_uses(ListedLayers& layers) {
+  std::vector<Use*> ready;
+  for (auto& [name, listed] : layers) {
+    for (Use& use : listed.uses) {
+      const bool is_first = &use == listed.uses.data();
+      if (!is_first) (&use - 1)->followers.push_back(&use);
+      for (const Config* input : use.inputs) use_of(layers, *input).followers.push_back(&use);
+      use.awaited = use.inputs.size() + (is_first ? 0 : 1);
+      if (use.awaited == 0) ready.push_back(&use);
+    }
+  }
+  while (!ready.empty()) {
+    Use& use = *ready.back();
+    ready.pop_back();
+    std::vector<SymbolicTensor> inputs;
+    for (const Config* input : use.inputs) inputs.push_back(tensor_of(layers, *input));
+    const Layer& layer = use.part->layer;
+    use.outputs =
+        role_of(layer) == Role::input ? std::vector{detail::input_tensor(layer)} : layer.call(inputs);
+    for (Use* follower : use.followers) {
+      if (--follower->awaited == 0) ready.push_back(follower);
+    }
+  }
+}
+
 class Reader {
  public:
-  Layer read(const Config& entry) {
+  Part read(const Config& entry) {
     const std::string& class_name = entry.at("class_name").text();
     if (!entry.contains("module")) fail("is in the format of Keras 2; open it in Keras 3 and save it again");
     const std::string module = entry["module"].is_null() ? "" : entry["module"].text();
-    if (module.starts_with("keras.src.ops.") || module.starts_with("keras.ops")) return read_operation(entry);
+    if (module.starts_with("keras.src.ops.") || module.starts_with("keras.ops"))
+      return {read_operation(entry)};
 
     const Config& id = entry[entry.contains(graph_id) ? graph_id : chain_id];
-    if (const auto found = id.is_null() ? shared_.end() : shared_.find(id.integer());
-        found != shared_.end()) {
-      return found->second;
-    }
+    if (!id.is_null() && shared_.contains(id.integer())) return shared_.at(id.integer());
     const bool is_model =
         module.starts_with("keras") && (class_name == "Sequential" || class_name == "Functional");
-    Layer layer =
-        is_model ? read_model(entry.at("config"), class_name == "Sequential") : deserialize_layer(entry);
-    if (!id.is_null()) shared_.emplace(id.integer(), layer);
-    return layer;
+    Part part = is_model ? read_model(entry.at("config"), class_name == "Sequential")
+                         : Part{deserialize_layer(entry)};
+    if (!id.is_null()) shared_.emplace(id.integer(), part);
+    return part;
   }
 
  private:
-  /// One layer's uses, which must be connected in their order.
-  struct Uses {
-    Layer layer;
-    const std::vector<Config>* nodes;
-    std::vector<std::vector<SymbolicTensor>> outputs{};
-  };
-  using UsesByName = std::map<std::string, Uses>;
-
-  Layer read_model(const Config& config, bool sequential) {
-    Layer model = Network(sequential, {config["name"].is_null() ? "" : config["name"].text()});
-    Network& network = *model.as<Network>();
+  Part read_model(const Config& config, bool sequential) {
+    Part model{Network(sequential, {config["name"].is_null() ? "" : config["name"].text()})};
+    Network& network = *model.layer.as<Network>();
     // Each layer has its own flag, so this one is not passed down.
     if (config.contains("trainable")) network.state().trainable = config["trainable"].boolean();
-    if (sequential) {
-      std::vector<Layer> chain;
-      for (const Config& entry : config.at("layers").items()) chain.push_back(count(read(entry)));
-      network.append(chain);
-      return model;
-    }
+    sequential ? read_chain(config, model) : read_graph(config, model);
+    return model;
+  }
 
-    UsesByName layers;
+  void read_chain(const Config& config, Part& model) {
+    std::vector<Layer> chain;
+    for (const Config& entry : config.at("layers").items()) {
+      const Part part = read(entry);
+      count(model, part.work + 1, part.depth);
+      chain.push_back(part.layer);
+    }
+    model.layer.as<Network>()->append(chain);
+  }
+
+  void read_graph(const Config& config, Part& model) {
+    ListedLayers layers;
     for (const Config& entry : config.at("layers").items()) {
       const std::string& name = entry.at("name").text();
-      const auto [at, is_new] = layers.emplace(name, Uses{read(entry), &entry.at("inbound_nodes").items()});
+      const auto [at, is_new] = layers.emplace(name, ListedLayer{read(entry)});
       if (!is_new) fail(R"(each layer needs its own name; "{}" is used twice)", name);
-      if (role_of(at->second.layer) == Role::input)
-        at->second.outputs = {{detail::input_tensor(at->second.layer)}};
+      const Part& part = at->second.part;
+      std::vector<Use>& uses = at->second.uses;
+      if (role_of(part.layer) == Role::input) uses.push_back({&part});
+      for (const Config& node : entry.at("inbound_nodes").items()) {
+        uses.push_back(
+            {&part, detail::in_layer(part.layer.base(), [&] { return inputs_of(part.layer, node); })});
+        count(model, part.work + std::ssize(uses.back().inputs), part.depth);
+      }
     }
-    connect(layers);
+    connect_uses(layers);
     const auto ends = [&](const char* key, Config& layout) {
       std::vector<SymbolicTensor> tensors;
       layout = map_references(config.at(key), [&](const Config& reference) {
-        tensors.push_back(tensor_at(layers, reference, true));
+        count(model, 1, 0);
+        tensors.push_back(tensor_of(layers, reference, true));
         return reference;
       });
       return tensors;
     };
+    Network& network = *model.layer.as<Network>();
     network.connect(ends("input_layers", network.input_layout), ends("output_layers", network.output_layout));
-    return model;
   }
 
-  /// Connects each use once its inputs are there. A shared layer's later use may read layers listed after it.
-  void connect(UsesByName& layers) {
-    std::multimap<std::pair<const Uses*, Index>, Uses*> waiting;  // by the use that they wait for
-    std::vector<Uses*> ready;
-    for (auto& entry : layers) ready.push_back(&entry.second);
-    while (!ready.empty()) {
-      Uses& uses = *ready.back();
-      ready.pop_back();
-      if (uses.outputs.size() >= uses.nodes->size()) continue;
-      const std::vector<const Config*> references = detail::in_layer(
-          uses.layer.base(), [&] { return inputs_of(uses.layer, (*uses.nodes)[uses.outputs.size()]); });
-      const auto missing =
-          std::ranges::find_if(references.rbegin(), references.rend(), [&](const Config* reference) {
-            const auto [source, use, output] = parse(layers, *reference);
-            return use >= std::ssize(source->outputs);
-          });
-      if (missing != references.rend()) {
-        const auto [source, use, output] = parse(layers, **missing);
-        waiting.emplace(std::pair{source, use}, &uses);
-        continue;
-      }
-      std::vector<SymbolicTensor> inputs;
-      for (const Config* reference : references) inputs.push_back(tensor_at(layers, *reference, false));
-      const auto [first, last] = waiting.equal_range({&uses, std::ssize(uses.outputs)});
-      uses.outputs.push_back(count(uses.layer).call(inputs));
-      ready.push_back(&uses);
-      for (auto woken = first; woken != last; ++woken) ready.push_back(woken->second);
-    }
+  /// Counts work before it is done.
+  void count(Part& model, Index work, int depth) {
+    model.work += work;
+    model.depth = std::max(model.depth, depth + 1);
+    if ((work_ += work) > 8 * max_layer_calls)
+      fail("a model may use layers at most {} times", max_layer_calls);
+    if (model.depth > max_depth) fail("models may nest at most {} deep", max_depth);
   }
 
-  static std::tuple<const Uses*, Index, Index> parse(const UsesByName& layers, const Config& reference) {
-    const auto found = is_reference(reference) && reference.items().size() == 3
-                           ? layers.find(reference.items()[0].text())
-                           : layers.end();
-    if (found == layers.end()) fail("the tensor {} is of no layer in the model", reference);
-    return {&found->second, reference.items()[1].integer(), reference.items()[2].integer()};
-  }
-
-  static SymbolicTensor tensor_at(const UsesByName& layers, const Config& reference, bool is_end) {
-    auto [source, use, output] = parse(layers, reference);
-    if (is_end && use > 0) use -= first_use(source->layer);
-    if (use < 0 || use >= std::ssize(source->outputs) || output < 0 ||
-        output >= std::ssize(source->outputs.begin()[use])) {
-      fail("the tensor {} does not exist, or depends on itself", reference);
-    }
-    return source->outputs.begin()[use].begin()[output];
-  }
-
-  /// Counts a use before it is made, since working out a nested model's shapes takes time.
-  const Layer& count(const Layer& layer) {
-    const Network* nested = layer.as<Network>();
-    calls_ += nested != nullptr ? nested->layer_calls() + 1 : 1;
-    if (calls_ > 4 * max_layer_calls) fail("a model may use layers at most {} times", max_layer_calls);
-    return layer;
-  }
-
-  std::map<Index, Layer> shared_;
-  Index calls_ = 0;
+  static constexpr int max_depth = 100;
+  std::map<Index, Part> shared_;
+  Index work_ = 0;
 };
 
 }  // namespace
@@ -312,12 +342,11 @@ Model deserialize_model(const Config& object) {
   const Config& class_name = object["class_name"];
   if (class_name != "Sequential" && class_name != "Functional") {
     fail(
-        "holds a model of the class {}, which is Python code. Only Sequential and Functional models describe "
-        "their "
-        "layers: rebuild it as one of those in Keras",
+        "holds a model of the class {}, which is Python code. Only Sequential and Functional models "
+        "describe their layers: rebuild it as one of those in Keras",
         class_name);
   }
-  return Model(Reader().read(object));
+  return Model(Reader().read(object).layer);
 }
 
 Model clone_model(const Model& model) { return deserialize_model(serialize_layer(model)); }

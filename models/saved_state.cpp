@@ -1,16 +1,19 @@
 #include "spool/models/saved_state.hpp"
 
+#include <algorithm>
+#include <utility>
+
 namespace spool {
 
 NamedArrays SavedState::write(const List& list) {
   SavedState state;
   list(state);
-  return std::move(state.arrays_);
+  return std::move(state.written_);
 }
 
 void SavedState::read(NamedArrays arrays, const List& list) {
   SavedState state;
-  state.arrays_ = std::move(arrays);
+  for (auto& entry : arrays) state.saved_.insert(std::move(entry));
   state.reading_ = true;
   list(state);
 }
@@ -23,15 +26,15 @@ void SavedState::group(std::string_view prefix, const List& list) {
 
 void SavedState::operator()(std::string_view name, Tensor& tensor) {
   const std::string key = prefix_ + std::string(name);
-  if (reading_ && arrays_.contains(key)) tensor = arrays_[key];
-  if (!reading_ && tensor.defined()) arrays_.emplace_back(key, tensor);
+  if (reading_ && saved_.contains(key)) tensor = saved_[key];
+  if (!reading_ && tensor.defined()) written_.emplace_back(key, tensor);
 }
 
 void SavedState::operator()(std::string_view name, std::vector<Tensor>& tensors) {
   group(name, [&](SavedState& state) {
     Index count = std::ssize(tensors);
     state("count", count);
-    if (reading_ && (count < 0 || count > std::ssize(arrays_) + std::ssize(tensors))) {
+    if (reading_ && (count < 0 || count > std::ssize(saved_) + std::ssize(tensors))) {
       fail("{}count is out of range: {}", prefix_, count);
     }
     tensors.resize(static_cast<std::size_t>(count));

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <limits>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -53,7 +54,8 @@ class SavedState {
   void operator()(std::string_view name, const random::SeedGenerator& generator);
 
  private:
-  NamedArrays arrays_;
+  NamedArrays written_;
+  std::map<std::string, Tensor> saved_;
   std::string prefix_;
   bool reading_ = false;
 };
