@@ -4,7 +4,7 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/losses/targets.hpp"
-#include "spool/metrics/formulas.hpp"
+#include "spool/metrics/built_in.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::metrics {
@@ -124,10 +124,12 @@ class Area : public Formula {
 
 }  // namespace
 
-FormulaPointer precision(const ThresholdOptions& options) {
-  return std::make_shared<TrueShare>(false, options);
-}
-FormulaPointer recall(const ThresholdOptions& options) { return std::make_shared<TrueShare>(true, options); }
-FormulaPointer area_under_curve(const AUCOptions& options) { return std::make_shared<Area>(options); }
+Precision::Precision(const ThresholdOptions& options)
+    : Metric(built_in("Precision", options, std::make_shared<TrueShare>(false, options))) {}
+
+Recall::Recall(const ThresholdOptions& options)
+    : Metric(built_in("Recall", options, std::make_shared<TrueShare>(true, options))) {}
+
+AUC::AUC(const AUCOptions& options) : Metric(built_in("AUC", options, std::make_shared<Area>(options))) {}
 
 }  // namespace spool::metrics

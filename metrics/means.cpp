@@ -4,13 +4,16 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/losses/targets.hpp"
-#include "spool/metrics/formulas.hpp"
+#include "spool/metrics/built_in.hpp"
 
 namespace spool::metrics {
 namespace {
 
 using Name = std::string_view;
 using Values = std::function<Tensor(Name, const Tensor& y_true, const Tensor& y_pred)>;
+
+/// How targets give a class.
+enum class Targets { numbers, one_hot };
 
 /// Each sample counts once, however many values it has.
 class Mean : public Formula {
@@ -48,7 +51,15 @@ class RootMean : public Mean {
   double result(std::span<const double> totals) const override { return std::sqrt(Mean::result(totals)); }
 };
 
-FormulaPointer accuracy(Values matches) { return std::make_shared<Mean>(std::move(matches), true); }
+/// The mean of `matches(name, y_true, y_pred, options...)`.
+template <class Matches, class... Options>
+FormulaPointer accuracy(Matches matches, Options... options) {
+  return std::make_shared<Mean>(
+      [=](Name name, const Tensor& y_true, const Tensor& y_pred) {
+        return matches(name, y_true, y_pred, options...);
+      },
+      true);
+}
 
 Values values_of(const losses::Loss& loss) {
   return [loss](Name, const Tensor& y_true, const Tensor& y_pred) { return loss.call(y_true, y_pred); };
@@ -70,47 +81,63 @@ Tensor class_matches(Name name, const Tensor& y_true, const Tensor& y_pred, Targ
   return ops::equal(true_classes(name, y_true, y_pred, targets), ops::argmax(y_pred, {.axis = -1}));
 }
 
+Tensor any_matches(Name name, const Tensor& y_true, const Tensor& y_pred) {
+  if (y_pred.rank() == 1 || y_pred.shape()[-1] == 1)
+    return binary_matches(name, y_true, y_pred, BinaryAccuracyOptions().threshold);
+  const bool numbers = losses::are_labels(y_true, y_pred.shape());
+  return class_matches(name, y_true, y_pred, numbers ? Targets::numbers : Targets::one_hot);
+}
+
+Tensor top_k_matches(Name name, const Tensor& y_true, const Tensor& y_pred, Targets targets, Index k) {
+  const Tensor classes = ops::expand_dims(true_classes(name, y_true, y_pred, targets), -1);
+  // Counting the classes that it beats or ties, rather than those that beat it, makes a NaN lose.
+  const Tensor beaten = ops::sum(y_pred <= ops::take_along_axis(y_pred, classes, -1), {.axis = -1});
+  return beaten > std::max<Index>(0, y_pred.shape()[-1] - k);
+}
+
+Metric top_k(Name class_name, const TopKOptions& options, Targets targets) {
+  if (options.k < 1) fail("{}: k must be positive; received {}", class_name, options.k);
+  return built_in(class_name, options, accuracy(top_k_matches, targets, options.k));
+}
+
 }  // namespace
 
-FormulaPointer any_accuracy() {
-  return accuracy([](Name name, const Tensor& y_true, const Tensor& y_pred) {
-    if (y_pred.rank() == 1 || y_pred.shape()[-1] == 1) {
-      return binary_matches(name, y_true, y_pred, BinaryAccuracyOptions().threshold);
-    }
-    const bool numbers = losses::are_labels(y_true, y_pred.shape());
-    return class_matches(name, y_true, y_pred, numbers ? Targets::numbers : Targets::one_hot);
-  });
+Metric any_accuracy(std::string_view name) { return {accuracy(any_matches), std::string(name), name}; }
+
+Metric mean_of(const losses::Loss& loss) {
+  const Config object = to_config(loss);
+  const std::string& class_name = object["class_name"].text();
+  if (class_name == "function") return {std::make_shared<Mean>(values_of(loss), std::nullopt), loss.name()};
+  const auto formula = std::make_shared<Mean>(values_of(loss), false);
+  if (class_name == "Huber") return {formula, loss.name(), object};
+
+  // For the other losses Keras has a metric of the same class name, without the reduction.
+  Config options = Config::dict();
+  for (const std::string& key : object["config"].keys()) {
+    if (key != "reduction") options.set(key, object["config"][key]);
+  }
+  return {formula, loss.name(), keras_object("keras.metrics", class_name, options)};
 }
 
-FormulaPointer binary_accuracy(double threshold) {
-  return accuracy([=](Name name, const Tensor& y_true, const Tensor& y_pred) {
-    return binary_matches(name, y_true, y_pred, threshold);
-  });
-}
+SparseCategoricalAccuracy::SparseCategoricalAccuracy(const MetricOptions& options)
+    : Metric(built_in("SparseCategoricalAccuracy", options, accuracy(class_matches, Targets::numbers))) {}
 
-FormulaPointer class_accuracy(Targets targets) {
-  return accuracy([=](Name name, const Tensor& y_true, const Tensor& y_pred) {
-    return class_matches(name, y_true, y_pred, targets);
-  });
-}
+CategoricalAccuracy::CategoricalAccuracy(const MetricOptions& options)
+    : Metric(built_in("CategoricalAccuracy", options, accuracy(class_matches, Targets::one_hot))) {}
 
-FormulaPointer top_k_accuracy(Targets targets, Index k) {
-  if (k < 1) fail("top-k accuracy: k must be positive; received {}", k);
-  return accuracy([=](Name name, const Tensor& y_true, const Tensor& y_pred) {
-    const Tensor classes = ops::expand_dims(true_classes(name, y_true, y_pred, targets), -1);
-    // Counting the classes that it beats or ties, rather than those that beat it, makes a NaN lose.
-    const Tensor beaten = ops::sum(y_pred <= ops::take_along_axis(y_pred, classes, -1), {.axis = -1});
-    return beaten > std::max<Index>(0, y_pred.shape()[-1] - k);
-  });
-}
+BinaryAccuracy::BinaryAccuracy(const BinaryAccuracyOptions& options)
+    : Metric(built_in("BinaryAccuracy", options, accuracy(binary_matches, options.threshold))) {}
 
-FormulaPointer mean_loss(const losses::Loss& loss, std::optional<bool> higher_is_better) {
-  return std::make_shared<Mean>(values_of(loss), higher_is_better);
-}
+SparseTopKCategoricalAccuracy::SparseTopKCategoricalAccuracy(const TopKOptions& options)
+    : Metric(top_k("SparseTopKCategoricalAccuracy", options, Targets::numbers)) {}
 
-FormulaPointer root_mean_squared_error() {
-  return std::make_shared<RootMean>(values_of(losses::MeanSquaredError({.name = "root_mean_squared_error"})),
-                                    false);
+TopKCategoricalAccuracy::TopKCategoricalAccuracy(const TopKOptions& options)
+    : Metric(top_k("TopKCategoricalAccuracy", options, Targets::one_hot)) {}
+
+RootMeanSquaredError::RootMeanSquaredError(const MetricOptions& options)
+    : Metric(built_in("RootMeanSquaredError", options,
+                      std::make_shared<RootMean>(
+                          values_of(losses::MeanSquaredError({.name = "root_mean_squared_error"})), false))) {
 }
 
 }  // namespace spool::metrics

@@ -57,7 +57,12 @@ class Metric {
   /// Your own formula. `config` is what a saved model holds in its place.
   Metric(FormulaPointer formula, std::string name, Config config = keras_function("custom_metric"));
 
-  void update_state(const Tensor& y_true, const Tensor& y_pred, const Tensor& sample_weight = {});
+  void update_state(const Tensor& y_true, const Tensor& y_pred, const Tensor& sample_weight = {}) {
+    add_to(totals_, y_true, y_pred, sample_weight);
+  }
+  /// The same for totals that are kept elsewhere.
+  void add_to(std::span<double> totals, const Tensor& y_true, const Tensor& y_pred,
+              const Tensor& sample_weight) const;
   /// Over all batches since reset_state(); 0 if there were none.
   double result() const { return formula_->result(totals_); }
   void reset_state() { totals_.assign(totals_.size(), 0); }

@@ -5,49 +5,149 @@
 #include <unordered_map>
 
 #include "spool/kernels/optimizer.hpp"
-#include "spool/optim/settings.hpp"
+#include "spool/tensor/names.hpp"
 
 namespace spool::optim {
-namespace {
 
 using kernels::UpdateRule;
-using Settings = Optimizer::Settings;
-using Kind = Settings::Kind;
 
-/// Which of its rule's slots an optimizer uses. Keras lists each group for all weights before the next.
-using SlotGroups = std::vector<std::vector<std::size_t>>;
+/// Some of a rule's slots. Keras lists each group for all weights before the next.
+using SlotGroup = std::vector<std::size_t>;
 
-std::pair<UpdateRule, SlotGroups> rule_of(const Settings& settings) {
-  SlotGroups groups;
-  const auto use = [&](std::vector<std::size_t> slots, bool needed = true) {
-    if (needed) groups.push_back(std::move(slots));
-  };
-  switch (settings.kind) {
-    case Kind::sgd:
-      use({0}, settings.momentum > 0);
-      return {settings.nesterov && settings.momentum > 0 ? UpdateRule::nesterov : UpdateRule::sgd, groups};
-    case Kind::rmsprop:
-      use({0});
-      use({1}, settings.momentum > 0);
-      use({2}, settings.centered);
-      return {UpdateRule::rmsprop, groups};
-    case Kind::adagrad: use({0}); return {UpdateRule::adagrad, groups};
-    case Kind::adadelta: use({0, 1}); return {UpdateRule::adadelta, groups};
-    default:
-      use({0, 1});
-      use({2}, settings.amsgrad);
-      return {UpdateRule::adam, groups};
+/// All that tells one optimizer from another.
+struct Optimizer::Recipe {
+  std::string_view class_name;
+  kernels::Update update;
+  std::vector<SlotGroup> groups;
+  double initial_slot_value = 0;
+
+  // From the options that all have.
+
+  LearningRate learning_rate = 0;
+  std::optional<double> weight_decay{};
+  std::optional<double> clipnorm{};
+  std::optional<double> global_clipnorm{};
+  Config config{};
+};
+
+namespace {
+
+using Recipe = Optimizer::Recipe;
+
+template <class Options>
+void list_options(Fields& field, Options& options) {
+  field("learning_rate", options.learning_rate);
+  if constexpr (requires { options.beta_1; }) {
+    field("beta_1", options.beta_1);
+    field("beta_2", options.beta_2);
+    field("amsgrad", options.amsgrad);
   }
+  if constexpr (requires { options.momentum; }) field("momentum", options.momentum);
+  if constexpr (requires { options.rho; }) field("rho", options.rho);
+  if constexpr (requires { options.epsilon; }) field("epsilon", options.epsilon);
+  if constexpr (requires { options.nesterov; }) field("nesterov", options.nesterov);
+  if constexpr (requires { options.centered; }) field("centered", options.centered);
+  if constexpr (requires { options.initial_accumulator_value; })
+    field("initial_accumulator_value", options.initial_accumulator_value);
+  field("weight_decay", options.weight_decay);
+  field("clipnorm", options.clipnorm);
+  field("clipvalue", options.clipvalue);
+  field("global_clipnorm", options.global_clipnorm);
+  field.only("use_ema", false);
+  for (const char* idle : {"name", "ema_momentum", "ema_overwrite_frequency"}) field.ignore(idle);
 }
 
-/// What brings a gradient of this squared norm within `limit`.
-double clip_scale(double squared_norm, double limit) {
-  return std::min(1.0, limit / std::sqrt(squared_norm));
+void check_options(std::string_view who, const Config& options) {
+  const auto require = [&](std::initializer_list<const char*> names, const char* rule,
+                           bool (*holds)(double)) {
+    for (const char* name : names) {
+      if (options[name].is_number() && !holds(options[name].number()))
+        fail("{}: {} must be {}; received {}", who, name, rule, options[name].number());
+    }
+  };
+  require({"momentum", "rho", "beta_1", "beta_2"}, "at least 0 and below 1",
+          [](double value) { return value >= 0 && value < 1; });
+  require({"weight_decay", "initial_accumulator_value"}, "finite and not negative",
+          [](double value) { return value >= 0 && std::isfinite(value); });
+  require({"epsilon", "clipnorm", "clipvalue", "global_clipnorm"}, "positive",
+          [](double value) { return value > 0; });
+  const auto is_set = [&](const char* name) { return !options[name].is_null(); };
+  if (std::ranges::count_if(std::array{"clipnorm", "clipvalue", "global_clipnorm"}, is_set) > 1)
+    fail("{}: set only one of clipnorm, clipvalue and global_clipnorm", who);
+}
+
+template <class Options>
+Recipe complete(Recipe recipe, Options options) {
+  recipe.config = Fields::write([&](Fields& field) { list_options(field, options); });
+  check_options(recipe.class_name, recipe.config);
+  recipe.update.clip = options.clipvalue.value_or(INFINITY);
+  recipe.learning_rate = options.learning_rate;
+  recipe.weight_decay = options.weight_decay;
+  recipe.clipnorm = options.clipnorm;
+  recipe.global_clipnorm = options.global_clipnorm;
+  return recipe;
+}
+
+SlotGroup slot_if(bool needed, std::size_t slot) { return needed ? SlotGroup{slot} : SlotGroup{}; }
+
+template <class Options>
+Recipe adam(std::string_view class_name, const Options& options) {
+  return complete({class_name,
+                   {UpdateRule::adam, 0, options.beta_1, options.beta_2, options.epsilon},
+                   {{0, 1}, slot_if(options.amsgrad, 2)}},
+                  options);
+}
+
+template <class Class, class Options>
+Optimizer load(const Config& config) {
+  Options options;
+  Fields::read(config, [&](Fields& field) { list_options(field, options); });
+  return Class(options);
+}
+
+Optimizer load(std::string_view class_name, const Config& config) {
+  return parse_name<Optimizer (*)(const Config&)>("optimizer", class_name,
+                                                  {{"SGD", load<SGD, SGDOptions>},
+                                                   {"Adam", load<Adam, AdamOptions>},
+                                                   {"AdamW", load<AdamW, AdamWOptions>},
+                                                   {"RMSprop", load<RMSprop, RMSpropOptions>},
+                                                   {"Adagrad", load<Adagrad, AdagradOptions>},
+                                                   {"Adadelta", load<Adadelta, AdadeltaOptions>}})(config);
 }
 
 }  // namespace
 
-struct Optimizer::State {
+SGD::SGD(const SGDOptions& options)
+    : Optimizer(complete(
+          {"SGD",
+           {.rule = options.nesterov && options.momentum > 0 ? UpdateRule::nesterov : UpdateRule::sgd,
+            .momentum = options.momentum},
+           {slot_if(options.momentum > 0, 0)}},
+          options)) {}
+
+Adam::Adam(const AdamOptions& options) : Optimizer(adam("Adam", options)) {}
+AdamW::AdamW(const AdamWOptions& options) : Optimizer(adam("AdamW", options)) {}
+
+RMSprop::RMSprop(const RMSpropOptions& options)
+    : Optimizer(complete({"RMSprop",
+                          {UpdateRule::rmsprop, 0, options.momentum, options.rho, options.epsilon},
+                          {SlotGroup{0}, slot_if(options.momentum > 0, 1), slot_if(options.centered, 2)}},
+                         options)) {}
+
+Adagrad::Adagrad(const AdagradOptions& options)
+    : Optimizer(complete({"Adagrad",
+                          {.rule = UpdateRule::adagrad, .epsilon = options.epsilon},
+                          {SlotGroup{0}},
+                          options.initial_accumulator_value},
+                         options)) {}
+
+Adadelta::Adadelta(const AdadeltaOptions& options)
+    : Optimizer(complete({"Adadelta",
+                          {.rule = UpdateRule::adadelta, .rho = options.rho, .epsilon = options.epsilon},
+                          {SlotGroup{0, 1}}},
+                         options)) {}
+
+struct Optimizer::State : Recipe {
   /// What is kept for one weight.
   struct Record {
     Variable weight;  // Holding it keeps its identity from passing to another
@@ -56,9 +156,6 @@ struct Optimizer::State {
     Index last_call = 0;
   };
 
-  Settings settings;
-  UpdateRule rule{};
-  SlotGroups groups{};
   Variable iterations{Tensor::full({}, 0, DType::int32), {.trainable = false, .name = "iteration"}};
   Variable rate{};  // Undefined under a schedule
   std::unordered_map<const void*, Record> records{};
@@ -66,14 +163,13 @@ struct Optimizer::State {
 
   Record& record_of(const Variable& weight) {
     if (const auto found = records.find(weight.identity()); found != records.end()) return found->second;
-    if (!weight.defined() || !is_float(weight.dtype())) {
-      fail("{}: a weight must be a float32 or float64 variable", settings.class_name());
-    }
+    if (!weight.defined() || !is_float(weight.dtype()))
+      fail("{}: a weight must be a float32 or float64 variable", class_name);
     Record record{weight};
-    for (const auto& group : groups) {
+    for (const SlotGroup& group : groups) {
       for (const std::size_t slot : group) {
         record.slots[slot] =
-            Variable(Tensor::full(weight.shape(), settings.initial_accumulator_value, weight.dtype()),
+            Variable(Tensor::full(weight.shape(), initial_slot_value, weight.dtype()),
                      {.trainable = false, .name = fmt::format("{}_slot_{}", weight.name(), slot)});
       }
     }
@@ -82,38 +178,40 @@ struct Optimizer::State {
 
   /// Refuses gradients that would spoil the weights, and scales the others to the limit on their norm.
   void screen(std::span<kernels::UpdateTarget> targets, std::span<Record* const> owners) const {
-    const std::vector<double> norms = kernels::squared_norms(targets);
-    const double total = std::accumulate(norms.begin(), norms.end(), 0.0);
+    const std::vector<double> squares = kernels::squared_norms(targets);
+    const double total = std::accumulate(squares.begin(), squares.end(), 0.0);
     for (std::size_t i = 0; i < targets.size(); ++i) {
-      if (std::isnan(norms[i]) || (std::isinf(norms[i]) && !settings.clipvalue)) {
+      if (std::isnan(squares[i]) || (std::isinf(squares[i]) && std::isinf(update.clip))) {
         fail(
             R"({}: the gradient of "{}" holds {}, so no weight was changed. Lower the learning rate, or look )"
             "for a root or logarithm of 0",
-            settings.class_name(), owners[i]->weight.name(), std::isnan(norms[i]) ? "NaN" : "an infinity");
+            class_name, owners[i]->weight.name(), std::isnan(squares[i]) ? "NaN" : "an infinity");
       }
-      if (settings.clipnorm) targets[i].gradient_scale = clip_scale(norms[i], *settings.clipnorm);
-      if (settings.global_clipnorm) targets[i].gradient_scale = clip_scale(total, *settings.global_clipnorm);
+      if (clipnorm) targets[i].gradient_scale = std::min(1.0, *clipnorm / std::sqrt(squares[i]));
+      if (global_clipnorm) targets[i].gradient_scale = std::min(1.0, *global_clipnorm / std::sqrt(total));
     }
+  }
+
+  double checked(double value) const {
+    if (!(value >= 0 && value <= std::numeric_limits<float>::max()))
+      fail("{}: the learning rate must be finite and not negative; received {}", class_name, value);
+    return value;
   }
 };
 
-Optimizer::Optimizer(std::string_view name) : Optimizer(Settings::named(name)) {}
+Optimizer::Optimizer(std::string_view name) : Optimizer(load(name, Config::dict())) {}
 
-Optimizer::Optimizer(const Settings& settings) : state_(std::make_shared<State>(State{settings})) {
-  settings.validate();
-  std::tie(state_->rule, state_->groups) = rule_of(settings);
-  if (settings.learning_rate.is_constant()) {
-    state_->rate = Variable(Tensor::full({}, 0), {.trainable = false, .name = "learning_rate"});
-    set_learning_rate(settings.learning_rate(0));
-  }
+Optimizer::Optimizer(Recipe recipe) : state_(std::make_shared<State>(State{std::move(recipe)})) {
+  if (!state_->learning_rate.is_constant()) return;
+  state_->rate = Variable(Tensor::full({}, 0), {.trainable = false, .name = "learning_rate"});
+  set_learning_rate(state_->learning_rate(0));
 }
 
 void Optimizer::apply(const std::vector<Tensor>& gradients, const std::vector<Variable>& weights) const {
-  const Settings& settings = state_->settings;
-  if (gradients.size() != weights.size()) {
-    fail("{}: needs one gradient for each of the {} weights; received {}", settings.class_name(),
-         weights.size(), gradients.size());
-  }
+  const std::string_view who = state_->class_name;
+  if (gradients.size() != weights.size())
+    fail("{}: needs one gradient for each of the {} weights; received {}", who, weights.size(),
+         gradients.size());
 
   std::vector<kernels::UpdateTarget> targets;
   std::vector<State::Record*> records;
@@ -126,30 +224,28 @@ void Optimizer::apply(const std::vector<Tensor>& gradients, const std::vector<Va
     if (!gradient.defined()) continue;
     State::Record& record = state_->record_of(weight);
     if (gradient.shape() != weight.shape() || gradient.dtype() != weight.dtype()) {
-      fail(R"({}: the gradient of "{}" must be {} of shape {}; received {} of shape {})",
-           settings.class_name(), weight.name(), weight.dtype(), weight.shape(), gradient.dtype(),
-           gradient.shape());
+      fail(R"({}: the gradient of "{}" must be {} of shape {}; received {} of shape {})", who, weight.name(),
+           weight.dtype(), weight.shape(), gradient.dtype(), gradient.shape());
     }
-    if (std::exchange(record.last_call, call) == call) {
-      fail(R"({}: the weight "{}" is listed twice)", settings.class_name(), weight.name());
-    }
+    if (std::exchange(record.last_call, call) == call)
+      fail(R"({}: the weight "{}" is listed twice)", who, weight.name());
     targets.push_back({.gradient = &gradient});
     records.push_back(&record);
   }
   state_->screen(targets, records);
 
   const Index step = iterations();
-  if (step < 0 || step == std::numeric_limits<std::int32_t>::max()) {
-    fail("{}: the step count {} is outside the range of int32", settings.class_name(), step);
-  }
-  kernels::Update update{state_->rule, learning_rate(), settings.momentum, settings.rho, settings.epsilon};
-  if (settings.clipvalue) update.clip = *settings.clipvalue;
-  const double shrink = update.rate * settings.weight_decay.value_or(0);
-  if (settings.is_adam()) {
+  if (step < 0 || step == std::numeric_limits<std::int32_t>::max())
+    fail("{}: the step count {} is outside the range of int32", who, step);
+  kernels::Update update = state_->update;
+  update.rate = learning_rate();
+  const double shrink = update.rate * state_->weight_decay.value_or(0);
+  if (update.rule == UpdateRule::adam) {
     const auto count = static_cast<double>(step + 1);
-    update.rate *= std::sqrt(1 - std::pow(settings.rho, count)) / (1 - std::pow(settings.momentum, count));
+    update.rate *= std::sqrt(1 - std::pow(update.rho, count)) / (1 - std::pow(update.momentum, count));
   }
 
+  // All that may need memory comes before the first change.
   for (std::size_t i = 0; i < targets.size(); ++i) {
     targets[i].shrink = records[i]->decays ? shrink : 0;
     targets[i].weight = &records[i]->weight.overwrite();
@@ -165,17 +261,16 @@ void Optimizer::apply(const std::vector<Tensor>& gradients, const std::vector<Va
 Index Optimizer::iterations() const { return state_->iterations.value().item<Index>(); }
 
 double Optimizer::learning_rate() const {
-  const Settings& settings = state_->settings;
-  return settings.checked_rate(state_->rate.defined() ? state_->rate.value().item()
-                                                      : settings.learning_rate(iterations()));
+  return state_->checked(state_->rate.defined() ? state_->rate.value().item()
+                                                : state_->learning_rate(iterations()));
 }
 
 void Optimizer::set_learning_rate(double rate) const {
   if (!state_->rate.defined()) {
     fail("{}: the learning rate follows a schedule, so it cannot be set; give the optimizer a number instead",
-         state_->settings.class_name());
+         state_->class_name);
   }
-  state_->rate.assign(Tensor::full({}, state_->settings.checked_rate(rate)));
+  state_->rate.assign(Tensor::full({}, state_->checked(rate)));
 }
 
 void Optimizer::exclude_from_weight_decay(const std::vector<Variable>& weights) const {
@@ -185,7 +280,7 @@ void Optimizer::exclude_from_weight_decay(const std::vector<Variable>& weights) 
 std::vector<Variable> Optimizer::variables(const std::vector<Variable>& weights) const {
   std::vector<Variable> result{state_->iterations};
   if (state_->rate.defined()) result.push_back(state_->rate);
-  for (const auto& group : state_->groups) {
+  for (const SlotGroup& group : state_->groups) {
     for (const Variable& weight : weights) {
       for (const std::size_t slot : group) result.push_back(state_->record_of(weight).slots[slot]);
     }
@@ -194,16 +289,13 @@ std::vector<Variable> Optimizer::variables(const std::vector<Variable>& weights)
 }
 
 Config to_config(const Optimizer& optimizer) {
-  Settings settings = optimizer.state_->settings;
-  if (settings.learning_rate.is_constant()) settings.learning_rate = optimizer.learning_rate();
-  return keras_object("keras.optimizers", settings.class_name(),
-                      Fields::write([&](Fields& field) { settings.fields(field); }));
+  Config config = optimizer.state_->config;
+  if (optimizer.state_->rate.defined()) config.set("learning_rate", optimizer.learning_rate());
+  return keras_object("keras.optimizers", optimizer.state_->class_name, config);
 }
 
 void from_config(const Config& config, Optimizer& optimizer) {
-  Settings settings = Settings::named((config.is_text() ? config : config.at("class_name")).text());
-  if (!config.is_text()) Fields::read(config.at("config"), [&](Fields& field) { settings.fields(field); });
-  optimizer = Optimizer(settings);
+  optimizer = config.is_text() ? config.text() : load(config.at("class_name").text(), config.at("config"));
 }
 
 }  // namespace spool::optim

@@ -46,10 +46,10 @@ class Optimizer {
   friend Config to_config(const Optimizer& optimizer);
   friend void from_config(const Config& config, Optimizer& optimizer);
 
-  struct Settings;
+  struct Recipe;
 
  protected:
-  explicit Optimizer(const Settings& settings);
+  explicit Optimizer(Recipe recipe);
 
  private:
   struct State;

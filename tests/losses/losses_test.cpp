@@ -23,7 +23,11 @@ std::vector<Loss> all_losses() {
           "MSE",
           MeanSquaredError({.reduction = "sum"}),
           MeanAbsoluteError({.reduction = "mean_with_sample_weight"}),
-          Huber({.reduction = "none"})};
+          Huber({.reduction = "none"}),
+          "binary_crossentropy",
+          BinaryCrossentropy({.from_logits = true, .label_smoothing = 0.4, .reduction = "sum"}),
+          CategoricalCrossentropy({.label_smoothing = 0.4, .reduction = "mean"}),
+          "mae"};
 }
 
 TEST_CASE("losses give Keras's values, and read and write its form") {

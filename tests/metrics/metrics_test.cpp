@@ -26,7 +26,12 @@ std::vector<Metric> all_metrics() {
           Recall({.thresholds = 0.8}),
           "auc",
           AUC({.num_thresholds = 10, .from_logits = true}),
-          AUC({.num_thresholds = 20, .curve = "PR"})};
+          AUC({.num_thresholds = 20, .curve = "PR"}),
+          "binary_accuracy",
+          "top_k_categorical_accuracy",
+          Recall({.class_id = 2}),
+          "sparse_categorical_crossentropy",
+          losses::BinaryCrossentropy({.label_smoothing = 0.2})};
 }
 
 double measure(Metric metric, const Tensor& y_true, const Tensor& y_pred) {
@@ -72,6 +77,18 @@ TEST_CASE("in top-k a tie counts for the target, and NaN against it") {
   CHECK(measure(SparseTopKCategoricalAccuracy({.k = 1}), label, tensor({1, 3}, {2, 2, 1})) == 1);
   CHECK(measure(SparseTopKCategoricalAccuracy({.k = 5}), label, tensor({1, 3}, {2, 0, 1})) == 1);
   CHECK(measure(SparseTopKCategoricalAccuracy({.k = 5}), label, tensor({1, 3}, {2, NAN, 1})) == 0);
+}
+
+TEST_CASE("a prediction at the threshold is a no, and each metric knows which way is better") {
+  const Tensor targets = tensor({3}, {1, 0, 1});
+  const Tensor predictions = tensor({3}, {0.3, 0.3, 0.4});
+  CHECK(measure(Precision({.thresholds = 0.3}), targets, predictions) == 1);
+  CHECK(measure(Recall({.thresholds = 0.3}), targets, predictions) == 0.5);
+  for (const Metric& metric : all_metrics()) {
+    const std::string name = to_config(metric)["class_name"].text();
+    CHECK(metric.formula().higher_is_better() ==
+          !(name.ends_with("Error") || name.ends_with("Crossentropy")));
+  }
 }
 
 TEST_CASE("a metric of your own is a mean, and copies count apart") {

@@ -14,18 +14,33 @@ using namespace optim;
 
 /// The cases of make_training.py, in its order.
 std::vector<Optimizer> optimizers() {
-  return {"sgd",
-          SGD({.learning_rate = 0.1, .momentum = 0.9, .clipvalue = 0.5}),
-          SGD({.learning_rate = 0.1, .momentum = 0.9, .nesterov = true, .clipnorm = 1}),
-          SGD({.learning_rate = ExponentialDecay(0.1, 2, 0.5), .weight_decay = 0.3, .global_clipnorm = 1}),
-          "Adam",
-          Adam({.learning_rate = 0.1, .beta_1 = 0.8, .beta_2 = 0.7, .epsilon = 0.01, .amsgrad = true}),
-          AdamW(0.1),
-          RMSprop(),
-          RMSprop({.learning_rate = 0.1, .rho = 0.8, .momentum = 0.5, .centered = true}),
-          RMSprop({.learning_rate = 0.1, .epsilon = 0.01, .centered = true}),
-          Adagrad({.learning_rate = 0.1, .initial_accumulator_value = 0.2}),
-          Adadelta({.learning_rate = 1, .rho = 0.9, .epsilon = 0.01})};
+  return {
+      "sgd",
+      SGD({.learning_rate = 0.1, .momentum = 0.9, .clipvalue = 0.5}),
+      SGD({.learning_rate = 0.1, .momentum = 0.9, .nesterov = true, .clipnorm = 1}),
+      SGD({.learning_rate = ExponentialDecay(0.1, 2, 0.5), .weight_decay = 0.3, .global_clipnorm = 1}),
+      "Adam",
+      Adam({.learning_rate = 0.1, .beta_1 = 0.8, .beta_2 = 0.7, .epsilon = 0.01, .amsgrad = true}),
+      AdamW(0.1),
+      RMSprop(),
+      RMSprop({.learning_rate = 0.1, .rho = 0.8, .momentum = 0.5, .centered = true}),
+      RMSprop({.learning_rate = 0.1, .epsilon = 0.01, .centered = true}),
+      Adagrad({.learning_rate = 0.1, .initial_accumulator_value = 0.2}),
+      Adadelta({.learning_rate = 1, .rho = 0.9, .epsilon = 0.01}),
+      "adagrad",
+      "adadelta",
+      SGD({.learning_rate = 0.1, .momentum = 0.5, .weight_decay = 0.2}),
+      Adam({.learning_rate = ExponentialDecay(0.1, 2, 0.5), .weight_decay = 0.3, .clipvalue = 0.5}),
+      AdamW({.learning_rate = 0.1,
+             .weight_decay = 0.3,
+             .beta_1 = 0.6,
+             .beta_2 = 0.5,
+             .epsilon = 0.1,
+             .amsgrad = true,
+             .global_clipnorm = 2}),
+      RMSprop({.learning_rate = 0.1, .momentum = 0.5, .epsilon = 0.1, .weight_decay = 0.2, .clipnorm = 1}),
+      Adagrad({.learning_rate = 0.1, .epsilon = 0.5, .weight_decay = 0.2, .clipvalue = 1}),
+      Adadelta({.learning_rate = 0.5, .epsilon = 0.1, .weight_decay = 0.2, .global_clipnorm = 1})};
 }
 
 void check_against_keras(const Optimizer& optimizer, const Config& expected, DType dtype) {
@@ -136,6 +151,27 @@ TEST_CASE("clipping tames gradients whose squares overflow") {
   CHECK(close(weight, {0.4, -0.8}));
 }
 
+TEST_CASE("a zero gradient stays zero under clipping, and a steady one keeps centered RMSprop finite") {
+  const Variable weight(ops::zeros({64}));
+  SGD({.clipnorm = 1}).apply({ops::zeros({64})}, {weight});
+  SGD({.global_clipnorm = 1}).apply({ops::zeros({64})}, {weight});
+  CHECK(close(weight, ops::zeros({64}), 0));
+  const RMSprop optimizer({.rho = 0.5, .centered = true});
+  const Tensor gradient = noise({64}, 1) * 100;
+  for (int step = 0; step < 40; ++step) optimizer.apply({gradient}, {weight});
+  CHECK(ops::max(weight * gradient).item() < 0);
+}
+
+TEST_CASE("a new learning rate counts from the next step, and is saved") {
+  const Variable weight(ops::zeros({}));
+  const SGD optimizer({.learning_rate = 1, .nesterov = true});
+  optimizer.apply({ops::ones({})}, {weight});
+  optimizer.set_learning_rate(0.25);
+  optimizer.apply({ops::ones({})}, {weight});
+  CHECK(close(weight, {-1.25}, 0));
+  CHECK(to_config(optimizer)["config"]["learning_rate"].number() == 0.25);
+}
+
 TEST_CASE("weights may be left out of a step, or of weight decay") {
   const Variable kernel(ops::ones({1}));
   const Variable bias(ops::ones({1}));
@@ -178,6 +214,11 @@ TEST_CASE("optimizers refuse mistakes") {
   CHECK(refuses([] { Optimizer{"adom"}; }, {"adom", "AdamW"}));
   CHECK(refuses([] { SGD{-0.1}; }, {"SGD", "learning rate", "-0.1"}));
   CHECK(refuses([] { Adam({.epsilon = 0}); }, {"epsilon"}));
+  CHECK(refuses([] { SGD({.momentum = -0.5}); }, {"momentum", "-0.5"}));
+  CHECK(refuses([] { RMSprop({.rho = 1}); }, {"RMSprop", "rho", "below 1"}));
+  CHECK(refuses([] { AdamW({.weight_decay = NAN}); }, {"weight_decay", "nan"}));
+  CHECK(refuses([] { Adagrad({.initial_accumulator_value = -1}); }, {"initial_accumulator_value"}));
+  CHECK(refuses([] { Adadelta({.global_clipnorm = 0}); }, {"global_clipnorm", "positive"}));
   CHECK(refuses([] { Adam({.clipnorm = 1, .clipvalue = 1}); }, {"only one"}));
   CHECK(refuses([] { CosineDecay(0.1, 0); }, {"decay_steps"}));
   CHECK(refuses([] { CosineDecay(0.1, 5, {.warmup_steps = 2}); }, {"warmup_target"}));
