@@ -14,6 +14,7 @@ set(SPOOL_FOLDERS tensor kernels autograd layers optim losses metrics data model
 
 include(cmake/library.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/mpi.cmake)
 
 if(SPOOL_BUILD_TESTS)
   enable_testing()

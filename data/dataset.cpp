@@ -173,6 +173,33 @@ std::pair<Dataset, Dataset> Dataset::split(double fraction, SplitOptions options
   return {source.take(kept), source.skip(kept)};
 }
 
+Dataset Dataset::shard(int count, int index) const {
+  if (index < 0 || index >= count) fail("Dataset::shard: there is no part {} of {}", index, count);
+  if (count == 1) return *this;
+  const auto part_of = [=](Index size) {
+    return std::pair(size / count * index + std::min<Index>(index, size % count),
+                     size / count + (index < size % count ? 1 : 0));
+  };
+  const auto cut = [](Batch batch, std::pair<Index, Index> part) {
+    for (Tensor* tensor : tensors_of(batch)) *tensor = tensor->rows(part.first, part.second);
+    return batch;
+  };
+  if (open_) return map([=](const Batch& batch) { return cut(batch, part_of(batch.size())); });
+
+  Dataset result = *this;
+  result.load_ = [=, load = load_, maps = std::exchange(result.maps_, {}),
+                  seeds = random::SeedGenerator(index)](std::span<const Index> indices) {
+    const random::SeedScope scope(seeds.next());
+    const auto [first, size] = part_of(std::ssize(indices));
+    // An empty part gets its shapes from one sample, so that no function sees an empty batch.
+    Batch batch = load(size > 0 ? std::span(indices.begin() + first, indices.begin() + first + size)
+                                : indices.first(1));
+    for (const auto& function : maps) batch = function(std::move(batch));
+    return size > 0 ? batch : cut(batch, {0, 0});
+  };
+  return result;
+}
+
 std::optional<Index> Dataset::samples() const { return open_ ? std::nullopt : std::optional(count_); }
 
 std::optional<Index> Dataset::steps() const {

@@ -104,6 +104,10 @@ class Dataset {
   [[nodiscard]] Dataset skip(Index count) const;
   /// The first floor(n * (1 - fraction)) samples, and the rest. Neither part may be empty.
   [[nodiscard]] std::pair<Dataset, Dataset> split(double fraction, SplitOptions options = {}) const;
+  /// Part `index` of `count` of each batch, for one of several replicas. The first parts take what is left
+  /// over, and a part of a small batch may have no samples. Only that part is loaded and mapped, with random
+  /// numbers of its own; a stream makes its whole batch.
+  [[nodiscard]] Dataset shard(int count, int index) const;
 
   /// The number of samples, and of batches in an epoch. A stream has neither.
   std::optional<Index> samples() const;

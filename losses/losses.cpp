@@ -27,6 +27,7 @@ Tensor softmax_crossentropy(const Tensor& logits, const Tensor& labels) {
 /// A forgotten softmax or sigmoid would otherwise train, badly and in silence.
 void check_probabilities(std::string_view who, const Tensor& y_pred, std::string_view activation) {
   constexpr double slack = 1e-4;
+  if (y_pred.size() == 0) return;
   const double lowest = ops::min(stop_gradient(y_pred)).item();
   const double highest = activation == "sigmoid" ? ops::max(stop_gradient(y_pred)).item() : 0;
   if (lowest < -slack || highest > 1 + slack) {
@@ -125,6 +126,11 @@ Tensor Loss::reduce(const Tensor& values, const Tensor& sample_weight) const {
     return ops::divide_no_nan(ops::sum(weighted), ops::sum(weights));
   }
   return ops::mean(weighted);
+}
+
+double Loss::weight_of_part(double of_samples, double of_weight) const {
+  if (reduction_ == Reduction::sum) return 1;
+  return reduction_ == Reduction::mean_with_sample_weight ? of_weight : of_samples;
 }
 
 Tensor Loss::call(const Tensor& y_true, const Tensor& y_pred) const {

@@ -48,6 +48,10 @@ class Loss {
   Tensor after(const ActivationFunction& activation, const Tensor& y_true, const Tensor& logits,
                const Tensor& sample_weight = {}) const;
 
+  /// What the loss of a part of a batch counts for in that of the whole, from the part's shares of the
+  /// samples and of their weights.
+  double weight_of_part(double of_samples, double of_weight) const;
+
   /// Refuses targets that call() would refuse for predictions of this shape, in which None matches any size.
   void check_targets(const Tensor& y_true, const Shape& predicted) const;
 

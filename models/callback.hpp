@@ -11,6 +11,7 @@
 namespace spool {
 
 class Model;
+class Replicas;
 class SavedState;
 struct TrainingRun;
 
@@ -42,7 +43,9 @@ class Callback {
   // For the hooks to call.
 
   const Model& model() const;
-  /// Ends training after this batch. The epoch is still validated and logged.
+  /// Each of them runs the hooks, so print and write files only where `replicas().rank() == 0`.
+  const Replicas& replicas() const;
+  /// Ends training after this batch, on all replicas. The epoch is still validated and logged.
   void stop_training();
   TrainingRun& run() const;
 

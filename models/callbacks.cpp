@@ -27,15 +27,15 @@ Monitor::Monitor(std::string_view who, std::string monitor, std::string_view mod
 void Monitor::on_train_begin() {
   const bool of_validation = monitor_.starts_with(validation_prefix);
   const std::string figure = monitor_.substr(of_validation ? validation_prefix.size() : 0);
-  const Tracker& tracker = model().compiled()->tracker;
-  if (of_validation && !run().validates && tracker.logs().contains(figure)) {
+  const Compiled& compiled = *model().compiled();
+  if (of_validation && !run().validates && compiled.logs().contains(figure)) {
     fail(R"({}: "{}" needs validation; give fit validation_split or validation_data, or monitor "{}")", who_,
          monitor_, figure);
   }
-  rises_ = higher_is_better_ ? higher_is_better_ : tracker.higher_is_better(figure);
+  rises_ = higher_is_better_ ? higher_is_better_ : compiled.tracker.higher_is_better(figure);
   if (rises_) return;
   in_context([&] { return who_ + R"( (set mode to "min" or "max" for a figure of your own))"; },
-             [&] { return tracker.logs()[figure]; });
+             [&] { return compiled.logs()[figure]; });
   fail(R"({}: set mode to "min" or "max", to say which way "{}" improves)", who_, monitor_);
 }
 
@@ -83,10 +83,9 @@ void EarlyStopping::on_epoch_end(int epoch, Logs& logs) {
 }
 
 void EarlyStopping::on_train_end(const Logs& /*logs*/) {
-  if (options_.verbose > 0 && stopped_epoch_ > 0)
-    fmt::print("Epoch {}: early stopping\n", stopped_epoch_ + 1);
+  if (stopped_epoch_ > 0) run().say(options_.verbose, "Epoch {}: early stopping", stopped_epoch_ + 1);
   if (best_weights_.empty()) return;
-  if (options_.verbose > 0) fmt::print("Restoring the weights of the best epoch, {}\n", best_epoch_ + 1);
+  run().say(options_.verbose, "Restoring the weights of the best epoch, {}", best_epoch_ + 1);
   model().set_weights(std::exchange(best_weights_, {}));
 }
 
@@ -127,8 +126,7 @@ void ReduceLROnPlateau::on_epoch_end(int epoch, Logs& logs) {
   } else if (++wait_ >= options_.patience && rate > static_cast<float>(options_.min_lr)) {
     const double lower = std::max(rate * options_.factor, options_.min_lr);
     model().optimizer().set_learning_rate(lower);
-    if (options_.verbose > 0)
-      fmt::print("Epoch {}: reducing the learning rate to {:.4g}\n", epoch + 1, lower);
+    run().say(options_.verbose, "Epoch {}: reducing the learning rate to {:.4g}", epoch + 1, lower);
     cooldown_ = options_.cooldown;
     wait_ = 0;
   }
@@ -144,7 +142,7 @@ void LearningRateScheduler::on_epoch_begin(int epoch) {
   const optim::Optimizer optimizer = model().optimizer();
   const double rate = schedule_(epoch, optimizer.learning_rate());
   in_context([] { return "LearningRateScheduler"; }, [&] { optimizer.set_learning_rate(rate); });
-  if (options_.verbose > 0) fmt::print("Epoch {}: setting the learning rate to {:.4g}\n", epoch + 1, rate);
+  run().say(options_.verbose, "Epoch {}: setting the learning rate to {:.4g}", epoch + 1, rate);
 }
 
 void LearningRateScheduler::on_epoch_end(int /*epoch*/, Logs& logs) {

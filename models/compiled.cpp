@@ -45,72 +45,23 @@ void check_count(const Model& model, const std::vector<Tensor>& y, std::size_t o
   fail("{} needs targets for each of its {} outputs; received {}", model.base().title(), outputs, y.size());
 }
 
+Tensor scaled(const Tensor& value, double factor) { return factor == 1 ? value : value * factor; }
+
 }  // namespace
 
-Tracker::Tracker(const CompileOptions& options, const std::vector<std::string>& output_names)
-    : sums_(2 + output_names.size()), loss_names_(output_names.size()) {
-  Logs taken;
-  const auto unique = [&](const std::string& wanted) {
-    std::string name = wanted;
-    for (int i = 1; taken.contains(name); ++i) name = fmt::format("{}_{}", wanted, i);
-    taken.set(name, 0);
-    return name;
-  };
-  unique("loss");
-  const bool several = output_names.size() > 1;
-  for (const bool weighted : {false, true}) {
-    for (std::size_t output = 0; output < output_names.size(); ++output) {
-      const std::string prefix = several ? output_names[output] + "_" : "";
-      if (several && !weighted && options.loss[output]) loss_names_[output] = unique(prefix + "loss");
-      for (const metrics::Metric& metric : (weighted ? options.weighted_metrics : options.metrics)[output]) {
-        const bool twin = weighted && taken.contains(prefix + metric.name());
-        metrics_.push_back(
-            {unique(prefix + (twin ? "weighted_" : "") + metric.name()), output, metric, weighted});
-      }
-    }
+Share::Share(const Batch& part, const Replicas& replicas) : batch_size(static_cast<double>(part.size())) {
+  if (replicas.size() > 1) {
+    const double samples = batch_size;
+    const double weight = part.sample_weight.defined()
+                              ? ops::sum(ops::cast(part.sample_weight, DType::float64)).item()
+                              : samples;
+    std::array whole{samples, weight};
+    replicas.sum(whole);
+    batch_size = whole[0];
+    of_samples = samples / whole[0];
+    of_weight = whole[1] == 0 ? 0 : weight / whole[1];
   }
-  reset();
-}
-
-void Tracker::add(const Model& model, const Batch& batch, const Scores& scores) {
-  std::vector<Tensor> predictions(scores.logits.size());
-  for (Entry& entry : metrics_) {
-    Tensor& y_pred = predictions[entry.output];
-    if (!y_pred.defined()) y_pred = model.output_activation(entry.output)(scores.logits[entry.output]);
-    entry.metric.update_state(batch.y[entry.output], y_pred, entry.weighted ? batch.sample_weight : Tensor());
-  }
-  const auto samples = static_cast<double>(batch.size());
-  sums_[0] += samples;
-  sums_[1] += samples * scores.total.item();
-  for (std::size_t i = 0; i < loss_names_.size(); ++i) {
-    if (!loss_names_[i].empty()) sums_[2 + i] += samples * scores.losses[i].item();
-  }
-}
-
-Logs Tracker::logs() const {
-  Logs logs;
-  logs.set("loss", sums_[1] / sums_[0]);
-  for (std::size_t i = 0; i < loss_names_.size(); ++i) {
-    if (!loss_names_[i].empty()) logs.set(loss_names_[i], sums_[2 + i] / sums_[0]);
-  }
-  for (const Entry& entry : metrics_) logs.set(entry.name, entry.metric.result());
-  return logs;
-}
-
-std::vector<std::span<double>> Tracker::totals() {
-  std::vector<std::span<double>> all{sums_};
-  for (Entry& entry : metrics_) all.push_back(entry.metric.totals());
-  return all;
-}
-
-void Tracker::reset() {
-  for (const std::span<double> each : totals()) std::ranges::fill(each, 0);
-}
-
-std::optional<bool> Tracker::higher_is_better(std::string_view name) const {
-  if (name == "loss" || std::ranges::count(loss_names_, name) > 0) return false;
-  const auto found = std::ranges::find(metrics_, name, &Entry::name);
-  return found == metrics_.end() ? std::nullopt : found->metric.formula().higher_is_better();
+  if (batch_size == 0) fail("a batch has no samples");
 }
 
 Compiled::Compiled(const Model& model, CompileOptions given)
@@ -125,25 +76,27 @@ std::shared_ptr<Compiled> Compiled::of(const Model& model, std::string_view call
   return model.compiled();
 }
 
-Scores Compiled::score(const Model& model, const Batch& batch, bool training) const {
+Scores Compiled::score(const Model& model, const Batch& batch, const Share& share, bool training) const {
   check_count(model, batch.y, options.loss.size());
-  if (batch.size() == 0) fail("a batch has no samples");
-  Scores scores{
-      model.call_for_logits(batch.x, {.training = training}), std::vector<Tensor>(batch.y.size()), {}};
+  Scores scores{model.call_for_logits(batch.x, {.training = training}),
+                std::vector<Tensor>(batch.y.size()),
+                {},
+                share.batch_size};
   const auto add = [&total = scores.total](const Tensor& term) {
     total = total.defined() ? total + ops::cast(term, total.dtype()) : term;
   };
   for (std::size_t i = 0; i < batch.y.size(); ++i) {
     const std::optional<losses::Loss>& loss = options.loss[i];
     if (!loss) continue;
-    const Tensor& value = scores.losses[i] =
+    const Tensor value =
         loss->after(model.output_activation(i), batch.y[i], scores.logits[i], batch.sample_weight);
     if (value.rank() != 0)
       fail(R"({}: a compiled loss must be one number, so its reduction cannot be "none")", loss->name());
-    add(options.loss_weights[i] == 1 ? value : value * options.loss_weights[i]);
+    scores.losses[i] = scaled(value, loss->weight_of_part(share.of_samples, share.of_weight));
+    add(scaled(scores.losses[i], options.loss_weights[i]));
   }
   if (!scores.total.defined()) fail("{} was compiled without a loss", model.base().title());
-  for (const Tensor& penalty : model.losses()) add(penalty);
+  for (const Tensor& penalty : model.losses()) add(scaled(penalty, share.of_samples));
   return scores;
 }
 
@@ -208,6 +161,6 @@ void Model::compile(const CompileOptions& options) const {
 
 optim::Optimizer Model::optimizer() const { return Compiled::of(*this, "optimizer")->options.optimizer; }
 
-void Model::reset_metrics() const { Compiled::of(*this, "reset_metrics")->tracker.reset(); }
+void Model::reset_metrics() const { std::ranges::fill(Compiled::of(*this, "reset_metrics")->totals, 0); }
 
 }  // namespace spool

@@ -1,43 +1,16 @@
 #pragma once
 
-#include "spool/models/model.hpp"
+#include "spool/models/tracker.hpp"
 
 namespace spool {
 
-/// The losses of one batch.
-struct Scores {
-  std::vector<Tensor> logits;  ///< The outputs, short of a final softmax or sigmoid
-  std::vector<Tensor> losses;  ///< Each output's, before its loss weight; undefined if it has none
-  Tensor total;                ///< With the regularizers' penalties
-};
+/// How much of a batch this replica holds.
+struct Share {
+  Share(const Batch& part, const Replicas& replicas);
 
-/// The running losses and metrics of a pass over the data.
-class Tracker {
- public:
-  Tracker(const CompileOptions& options, const std::vector<std::string>& output_names);
-
-  void add(const Model& model, const Batch& batch, const Scores& scores);
-  Logs logs() const;
-  void reset();
-
-  /// All the state. Adding another tracker's totals merges its batches in.
-  std::vector<std::span<double>> totals();
-  /// Nothing if that is not known, or the logs have no such name.
-  std::optional<bool> higher_is_better(std::string_view name) const;
-
- private:
-  struct Entry {
-    std::string name;
-    std::size_t output;
-    metrics::Metric metric;
-    bool weighted;
-  };
-
-  /// The number of samples, then the sums of the total loss and of each output's.
-  std::vector<double> sums_;
-  /// Empty for an output whose loss is not logged.
-  std::vector<std::string> loss_names_;
-  std::vector<Entry> metrics_;
+  double batch_size;      ///< Of the whole
+  double of_samples = 1;  ///< 0 for an empty part
+  double of_weight = 1;
 };
 
 /// What compile() made.
@@ -47,15 +20,16 @@ struct Compiled {
   /// That of `model`. An error in the name of `caller` if it has none.
   static std::shared_ptr<Compiled> of(const Model& model, std::string_view caller);
 
-  /// Runs the model and its losses on a batch.
-  Scores score(const Model& model, const Batch& batch, bool training) const;
+  /// Runs the model and its losses on this replica's part of a batch, which must not be empty.
+  Scores score(const Model& model, const Batch& batch, const Share& share, bool training) const;
   /// The samples as a Dataset. Targets that score() would refuse in some batch are refused now, with their
   /// row in the whole.
   Dataset checked(const Model& model, const Batch& samples) const;
+  Logs logs() const { return tracker.logs(totals); }
 
-  /// With one entry for each output in each of its lists.
-  CompileOptions options;
+  CompileOptions options;  ///< With one entry for each output in each of its lists
   Tracker tracker;
+  Totals totals = tracker.zeros();  ///< Of the training steps since reset_metrics()
 };
 
 /// Builds a Sequential that has no Input and has seen no data.

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "spool/models/callbacks.hpp"
-#include "spool/models/compiled.hpp"
 #include "spool/models/passes.hpp"
 #include "spool/models/training_run.hpp"
 
@@ -76,10 +75,12 @@ void ModelCheckpoint::save(int epoch, const Logs& logs) {
   const double value = options_.save_best_only ? value_in(logs).value_or(NAN) : NAN;
   if (options_.save_best_only && !beats(value, best())) return;
   const fs::path path = fill_in(pattern_, epoch, last_batch_, logs);
-  make_folder_of("ModelCheckpoint", path);
-  options_.save_weights_only ? model().save_weights(path) : model().save(path);
+  if (run().leads()) {
+    make_folder_of("ModelCheckpoint", path);
+    options_.save_weights_only ? model().save_weights(path) : model().save(path);
+  }
   set_best(value);
-  if (options_.verbose > 0) fmt::print("Epoch {}: saved {}\n", epoch + 1, path.string());
+  run().say(options_.verbose, "Epoch {}: saved {}", epoch + 1, path.string());
 }
 
 void ModelCheckpoint::list_state(SavedState& state) {
@@ -97,6 +98,7 @@ CSVLogger::CSVLogger(fs::path filename, CSVLoggerOptions options)
 
 // The file is cut to `bytes_` only when a row is ready, because a backup may yet claim its earlier rows.
 void CSVLogger::on_train_begin() {
+  if (!run().leads()) return;
   make_folder_of("CSVLogger", path_);
   if (!std::ofstream(path_, std::ios::app) || !fs::is_regular_file(path_)) {
     fail("CSVLogger: cannot write the file {}", path_.string());
@@ -105,10 +107,11 @@ void CSVLogger::on_train_begin() {
 }
 
 void CSVLogger::on_epoch_end(int epoch, Logs& logs) {
+  if (!run().leads()) return;
   std::set<std::string> columns;
   for (const auto& [name, value] : logs) columns.insert(name);
   if (run().validates) {
-    for (const auto& [name, value] : model().compiled()->tracker.logs()) columns.insert("val_" + name);
+    for (const auto& [name, value] : model().compiled()->logs()) columns.insert("val_" + name);
   }
   std::string header = "epoch";
   std::string row = fmt::to_string(epoch);
@@ -141,6 +144,7 @@ BackupAndRestore::BackupAndRestore(const fs::path& backup_dir, const BackupAndRe
 }
 
 void BackupAndRestore::on_rest() {
+  if (!run().leads()) return;
   if (!std::exchange(started_, true)) return restore();
   if (run().step == 0 || (options_.save_freq && run().steps_taken % *options_.save_freq == 0)) {
     save_npz(path_, SavedState::write([this](SavedState& state) { run().list_state(state); }));
@@ -162,7 +166,7 @@ void BackupAndRestore::restore() {
 }
 
 void BackupAndRestore::on_train_end(const Logs& /*logs*/) {
-  if (options_.delete_checkpoint) fs::remove(path_);
+  if (options_.delete_checkpoint && run().leads()) fs::remove(path_);
 }
 
 }  // namespace spool::callbacks

@@ -1,4 +1,4 @@
-#include "spool/models/compiled.hpp"
+#include "spool/autograd/seed_scope.hpp"
 #include "spool/models/passes.hpp"
 #include "spool/models/training_run.hpp"
 
@@ -6,95 +6,114 @@ namespace spool {
 namespace {
 
 /// The loops over epochs and batches.
-class Trainer {
+class Trainer : TrainingRun {
  public:
-  Trainer(const Model& model, Dataset data, std::optional<Dataset> validation, const FitOptions& options)
-      : options_(options),
-        data_(std::move(data)),
-        validation_(std::move(validation)),
-        run_(model, options, options.steps_per_epoch ? options.steps_per_epoch : data_.steps(),
-             validation_.has_value()) {}
+  Trainer(const Model& trained, const Dataset& data, const std::optional<Dataset>& validation,
+          const FitOptions& given)
+      : TrainingRun(trained, given, data.steps(), validation.has_value()), data_(part_of(data)) {
+    if (validation) validation_ = part_of(*validation);
+  }
 
   History train() {
-    run_.notify(&Callback::on_train_begin);
-    run_.notify(&Callback::on_rest);
-    Logs logs;
+    notify(&Callback::on_train_begin);
+    notify(&Callback::on_rest);
+    replicas.broadcast([this](SavedState& state) { list_state(state); });  // Rank 0 may have resumed
     // A run that was backed up after its last batch still has that epoch to end.
-    while (run_.step > 0 || (run_.epoch < options_.epochs && !run_.stopped)) logs = train_epoch();
-    run_.notify(&Callback::on_train_end, logs);
-    return std::move(run_.history);
+    while (step > 0 || (epoch < options.epochs && !stops())) train_epoch();
+    notify(&Callback::on_train_end, logs_);
+    replicas.broadcast(model.weights());
+    return std::move(history);
   }
 
  private:
+  template <class Hook, class... Arguments>
+  void notify(Hook hook, Arguments&&... arguments) const {
+    for (const CallbackHandle& callback : options.callbacks) (*callback.*hook)(arguments...);
+  }
+
+  Dataset part_of(const Dataset& data) const { return data.shard(replicas.size(), replicas.rank()); }
+
+  /// Whether a callback on any replica has asked to.
+  bool stops() {
+    double votes = stopped ? 1 : 0;
+    replicas.sum({&votes, 1});
+    return stopped = votes > 0;
+  }
+
   /// The batches of this epoch from the current step on. They depend on the run's position and seed alone.
   Generator batches() const {
     const std::optional<Index> per_pass = data_.steps();
-    if (!options_.steps_per_epoch || !per_pass) {
-      return [pass = data_.epoch(run_.epoch, {run_.seed, run_.step})]() mutable { return pass.next(); };
-    }
-    const Index position = run_.epoch * *options_.steps_per_epoch + run_.step;
+    if (!options.steps_per_epoch || !per_pass)
+      return [pass = data_.epoch(epoch, {seed, step})]() mutable { return pass.next(); };
+    const Index position = epoch * *options.steps_per_epoch + step;
     auto number = static_cast<int>(position / *per_pass);
-    return [this, number, pass = data_.epoch(number, {run_.seed, position % *per_pass})]() mutable {
+    return [this, number, pass = data_.epoch(number, {seed, position % *per_pass})]() mutable {
       std::optional<Batch> batch = pass.next();
-      return batch ? batch : (pass = data_.epoch(++number, {run_.seed})).next();
+      return batch ? batch : (pass = data_.epoch(++number, {seed})).next();
     };
+  }
+
+  Logs train_step(const Batch& batch) const {
+    // The replicas' random streams stay alike, so that one backup serves all, yet each draws its own numbers.
+    std::optional<random::SeedScope> own_draws;
+    if (replicas.size() > 1) {
+      own_draws.emplace(random::Seed(seed + (static_cast<std::uint64_t>(replicas.rank()) << 32),
+                                     static_cast<std::uint64_t>(steps_taken)));
+    }
+    return in_context([&] { return fmt::format("epoch {}, step {}", epoch + 1, step + 1); },
+                      [&] { return model.train_step(batch, replicas); });
   }
 
   void train_batches(Progress& progress) {
     const Generator next = batches();
-    while (!run_.stopped && run_.step != options_.steps_per_epoch) {
+    while (!stops() && step != options.steps_per_epoch) {
       const std::optional<Batch> batch = next();
-      if (!batch && run_.step == 0) fail("epoch {}: there are no samples", run_.epoch + 1);
+      if (!batch && step == 0) fail("epoch {}: there are no samples", epoch + 1);
       if (!batch) return;
-      const Index step = run_.step;
-      run_.notify(&Callback::on_train_batch_begin, step);
-      const Logs logs = in_context([&] { return fmt::format("epoch {}, step {}", run_.epoch + 1, step + 1); },
-                                   [&] { return run_.model.train_step(*batch); });
-      ++run_.step;
-      ++run_.steps_taken;
+      notify(&Callback::on_train_batch_begin, step);
+      const Logs logs = train_step(*batch);
+      ++step;
+      ++steps_taken;
       progress.advance(logs);
-      run_.notify(&Callback::on_train_batch_end, step, logs);
-      run_.notify(&Callback::on_rest);
+      notify(&Callback::on_train_batch_end, step - 1, logs);
+      notify(&Callback::on_rest);
     }
   }
 
-  void validate(Logs& logs) const {
+  Logs validate() const {
     Progress unseen(0, "", {});
-    const Logs results =
-        in_context([] { return "validation"; },
-                   [&] {
-                     return evaluate_batches(run_.model, validation_->epoch(run_.epoch, {run_.seed}),
-                                             options_.validation_steps, unseen);
-                   });
-    for (const auto& [name, value] : results) logs.set("val_" + name, value);
+    const auto pass = [&] {
+      return evaluate_batches(model, validation_->epoch(epoch, {seed}), options.validation_steps, replicas,
+                              unseen);
+    };
+    return in_context([] { return "validation"; }, pass);
   }
 
-  Logs train_epoch() {
-    const int epoch = run_.epoch;
-    if (run_.step == 0) {
-      run_.model.reset_metrics();
-      run_.notify(&Callback::on_epoch_begin, epoch);
-      if (run_.stopped) return {};
+  void train_epoch() {
+    if (step == 0) {
+      model.reset_metrics();
+      notify(&Callback::on_epoch_begin, epoch);
+      if (stops()) return;
     }
-    Progress progress(options_.verbose, fmt::format("Epoch {}/{}", epoch + 1, options_.epochs), run_.steps,
-                      run_.step);
+    Progress progress(leads() ? options.verbose : 0, fmt::format("Epoch {}/{}", epoch + 1, options.epochs),
+                      steps, step);
     train_batches(progress);
-    Logs logs = Compiled::of(run_.model, "fit")->tracker.logs();
-    if (run_.validates_after(epoch)) validate(logs);
-    progress.finish(logs);
+    logs_ = Compiled::of(model, "fit")->logs();
+    if (validates_after(epoch)) {
+      for (const auto& [name, value] : validate()) logs_.set("val_" + name, value);
+    }
+    progress.finish(logs_);
 
-    ++run_.epoch;
-    run_.step = 0;
-    run_.notify(&Callback::on_epoch_end, epoch, logs);
-    run_.history.append(epoch, logs);
-    run_.notify(&Callback::on_rest);
-    return logs;
+    const int ended = epoch++;
+    step = 0;
+    notify(&Callback::on_epoch_end, ended, logs_);
+    history.append(ended, logs_);
+    notify(&Callback::on_rest);
   }
 
-  const FitOptions& options_;
   Dataset data_;
   std::optional<Dataset> validation_;
-  TrainingRun run_;
+  Logs logs_;  // Of the last epoch
 };
 
 void check_options(const FitOptions& options) {
@@ -110,66 +129,61 @@ void check_options(const FitOptions& options) {
   require_positive("validation_freq", options.validation_freq);
 }
 
-std::optional<Dataset> given_validation(const Model& model, const ValidationData& given) {
-  if (!given.tensors) return given.dataset;
-  return in_context([] { return "validation_data"; },
-                    [&] { return model.compiled()->checked(model, *given.tensors); });
-}
-
-History train(const Model& model, Dataset data, std::optional<Dataset> validation, bool shuffle,
+/// `split_off` is what validation_split cut from the tensors, if anything.
+History train(const Model& model, Dataset data, const std::optional<Dataset>& split_off,
               const FitOptions& options) {
   check_options(options);
-  data = in_batches(shuffle ? data.shuffle() : data, options.batch_size);
+  data = in_batches(data, options.batch_size);
   if (data.steps() == 0) fail("there are not enough samples for one batch");
   if (!model.built()) {
     if (const std::optional<Batch> first = data.epoch().next()) build_for(model, *first);
   }
-  if (model.trainable_weights().empty() && !model.weights().empty()) {
+  if (model.trainable_weights().empty() && !model.weights().empty())
     fail("{} has no trainable weights; call set_trainable(true) on the layers to train",
          model.base().title());
-  }
   if (!options.class_weight.empty()) data = data.map(class_weigher(model, options.class_weight));
+
+  const auto& [tensors, dataset] = options.validation_data;
+  if (split_off && (tensors || dataset)) fail("give either validation_split or validation_data");
+  std::optional<Dataset> validation = split_off ? split_off : dataset;
+  if (tensors) {
+    validation =
+        in_context([] { return "validation_data"; },
+                   [&] { return model.compiled()->checked(model, *options.validation_data.tensors); });
+  }
   if (validation) {
     const bool inherits = !options.validation_batch_size && !validation->is_batched();
     validation = in_batches(*validation, inherits ? options.batch_size : options.validation_batch_size);
   }
-  return Trainer(model, std::move(data), std::move(validation), options).train();
+  return Trainer(model, data, validation, options).train();
 }
 
 }  // namespace
 
 History Model::fit(const Tensors& x, const Tensors& y, const FitOptions& options) const {
-  const std::shared_ptr<Compiled> compiled = Compiled::of(*this, "fit");
-  return in_context([] { return "fit"; },
-                    [&] {
-                      Dataset data = compiled->checked(*this, {x, y, options.sample_weight});
-                      if (!options.class_weight.empty())
-                        class_weigher(*this, options.class_weight)({x, y});  // Checks the labels
-                      std::optional<Dataset> validation = given_validation(*this, options.validation_data);
-                      if (options.validation_split != 0) {
-                        if (validation) fail("give either validation_split or validation_data");
-                        std::tie(data, validation) =
-                            in_context([] { return "validation_split"; },
-                                       [&] { return data.split(options.validation_split); });
-                      }
-                      return train(*this, data, validation, options.shuffle.value_or(true), options);
-                    });
+  return run_pass("fit", *this, options.replicas, [&] {
+    Dataset data = compiled()->checked(*this, {x, y, options.sample_weight});
+    if (!options.class_weight.empty())
+      class_weigher(*this, options.class_weight)({x, y});  // Checks the labels
+    std::optional<Dataset> split_off;
+    if (options.validation_split != 0) {
+      std::tie(data, split_off) =
+          in_context([] { return "validation_split"; }, [&] { return data.split(options.validation_split); });
+    }
+    return train(*this, options.shuffle.value_or(true) ? data.shuffle() : data, split_off, options);
+  });
 }
 
 History Model::fit(const Dataset& data, const FitOptions& options) const {
-  Compiled::of(*this, "fit");
-  return in_context([] { return "fit"; },
-                    [&] {
-                      if (options.sample_weight.defined())
-                        fail("a Dataset carries its own sample weights; leave out sample_weight");
-                      if (options.validation_split != 0) {
-                        fail(
-                            "validation_split is for tensors; cut a Dataset with its split(), and pass one "
-                            "part as validation_data");
-                      }
-                      return train(*this, data, given_validation(*this, options.validation_data),
-                                   options.shuffle.value_or(false), options);
-                    });
+  return run_pass("fit", *this, options.replicas, [&] {
+    if (options.sample_weight.defined())
+      fail("a Dataset carries its own sample weights; leave out sample_weight");
+    if (options.validation_split != 0)
+      fail(
+          "validation_split is for tensors; cut a Dataset with its split(), and pass one part as "
+          "validation_data");
+    return train(*this, options.shuffle.value_or(false) ? data.shuffle() : data, {}, options);
+  });
 }
 
 }  // namespace spool

@@ -79,8 +79,9 @@ class Model : public Layer {
   std::vector<Tensor> predict_all(const Tensors& x, const PredictOptions& options = {}) const;
   std::vector<Tensor> predict_all(const Dataset& data, const PredictOptions& options = {}) const;
 
-  /// One step of fit. The logs cover all steps since reset_metrics(). If it throws, no weight has changed.
-  Logs train_step(const Batch& batch) const;
+  /// One step of fit. The logs cover all steps since reset_metrics(). If it throws, nothing has changed.
+  /// Among replicas, which must hold the same weights, `batch` is this one's part.
+  Logs train_step(const Batch& batch, const Replicas& replicas = {}) const;
   void reset_metrics() const;
   /// These take their tensors as one batch, and their logs cover it alone.
   Logs train_on_batch(const Tensors& x, const Tensors& y, const TrainOnBatchOptions& options = {}) const;

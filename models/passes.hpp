@@ -1,54 +1,45 @@
 #pragma once
 
-// What fit, evaluate and predict share: batching, progress and evaluation.
+// What fit, evaluate and predict share.
 
-#include <chrono>
-#include <optional>
-#include <string>
-
-#include "spool/models/model.hpp"
+#include "spool/models/compiled.hpp"
+#include "spool/models/progress.hpp"
 
 namespace spool {
 
 /// Refuses an option that is given and below 1.
-void require_positive(std::string_view option, std::optional<Index> value);
+inline void require_positive(std::string_view option, std::optional<Index> value) {
+  if (value && *value < 1) fail("{} must be positive; received {}", option, *value);
+}
 
 /// `data` in batches of `batch_size`, which is an error if it has its own.
-Dataset in_batches(const Dataset& data, std::optional<Index> batch_size);
+inline Dataset in_batches(const Dataset& data, std::optional<Index> batch_size) {
+  require_positive("batch_size", batch_size);
+  if (batch_size && data.is_batched())
+    fail("the Dataset is batched already, so leave out batch_size; received {}", *batch_size);
+  return batch_size ? data.batch(*batch_size) : data;
+}
 
 /// The batches in a pass over `data` that stops after `limit`, if that is known.
-std::optional<Index> steps_within(const Dataset& data, std::optional<Index> limit);
+inline std::optional<Index> steps_within(const Dataset& data, std::optional<Index> limit) {
+  require_positive("steps", limit);
+  if (limit && data.steps()) return std::min(*limit, *data.steps());
+  return limit ? limit : data.steps();
+}
 
-/// Shows one pass on the standard output, as FitOptions::verbose says.
-class Progress {
- public:
-  Progress(int verbose, std::string title, std::optional<Index> steps, Index first_step = 0);
-  /// Ends the line of a bar that an exception cut short.
-  ~Progress();
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
+/// Runs the body of fit or evaluate, whose errors start with `name` and reach all the replicas.
+template <class Body>
+auto run_pass(std::string_view name, const Model& model, const Replicas& replicas, const Body& body) {
+  std::invoke_result_t<Body> result;
+  replicas.together([&] {
+    Compiled::of(model, name);
+    result = in_context([&] { return name; }, body);
+  });
+  return result;
+}
 
-  /// Counts a step, and redraws the bar now and then.
-  void advance(const Logs& logs = {});
-  void finish(const Logs& logs = {});
-
- private:
-  using Clock = std::chrono::steady_clock;
-  std::string line(const Logs& logs, bool finished) const;
-
-  bool silent_;
-  bool animated_;
-  bool drawn_ = false;
-  std::string title_;
-  std::optional<Index> steps_;
-  Index first_step_;
-  Index step_;
-  Clock::time_point start_ = Clock::now();
-  Clock::time_point last_step_ = start_;
-  Clock::time_point next_draw_ = start_;
-};
-
-/// The logs of up to `steps` of the batches.
-Logs evaluate_batches(const Model& model, Epoch batches, std::optional<Index> steps, Progress& progress);
+/// The logs of up to `steps` batches, of which `parts` gives this replica's.
+Logs evaluate_batches(const Model& model, Epoch parts, std::optional<Index> steps, const Replicas& replicas,
+                      Progress& progress);
 
 }  // namespace spool

@@ -1,9 +1,9 @@
+#include "spool/models/progress.hpp"
+
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cstdio>
-
-#include "spool/models/passes.hpp"
 
 namespace spool {
 namespace {

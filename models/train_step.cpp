@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/models/compiled.hpp"
@@ -9,83 +10,112 @@
 namespace spool {
 namespace {
 
-/// The values that a model's other weights, such as moving statistics, had before a forward pass.
-class Snapshot {
+/// A step, which changes either all or nothing. Only a forward pass changes weights before the end, such as
+/// moving statistics, so those are remembered and put back if the step fails.
+class Step {
  public:
-  explicit Snapshot(std::vector<Variable> weights)
-      : weights_(std::move(weights)), values_(weights_.begin(), weights_.end()) {}
+  Step(const Model& model, Compiled& compiled, const Replicas& replicas)
+      : model_(model),
+        compiled_(compiled),
+        replicas_(replicas),
+        totals_(replicas.rank() == 0 ? compiled.totals : compiled.tracker.zeros()) {}
 
-  void require_finite() const {
-    for (std::size_t i = 0; i < weights_.size(); ++i) {
-      if (!changed(i)) continue;
-      const std::vector<double> now = weights_[i].value().to_vector();
-      if (!std::ranges::all_of(now, [](double value) { return std::isfinite(value); })) {
+  Logs take(const Batch& batch) try {
+    const Share share(batch, replicas_);
+    if (share.of_samples > 0) {
+      const Scores scores = backpropagate(batch, share);
+      require_finite(scores.total.item());
+      compiled_.tracker.add(totals_, model_, batch, scores);
+    } else {
+      for (const Variable& weight : weights_)
+        gradients_.push_back(Tensor::full(weight.shape(), 0, weight.dtype()));
+    }
+    if (replicas_.size() > 1) merge(share);
+
+    Logs logs = compiled_.tracker.logs(totals_);
+    compiled_.options.optimizer.apply(gradients_, weights_);  // The last thing that can fail
+    compiled_.totals.swap(totals_);
+    return logs;
+  } catch (...) {
+    for (std::size_t i = 0; i < before_.size(); ++i) {
+      if (has_moved(i)) statistics_[i].overwrite() = before_[i];  // Unlike assign(), this takes no memory
+    }
+    throw;
+  }
+
+ private:
+  bool has_moved(std::size_t i) const { return Tensor(statistics_[i]).id() != before_[i].id(); }
+
+  /// The tape ends here, so that nothing holds a weight's value when the optimizer overwrites it.
+  Scores backpropagate(const Batch& batch, const Share& share) {
+    GradientTape tape;
+    Scores scores = compiled_.score(model_, batch, share, true);
+    if (weights_.empty()) return scores;
+    if (!detail::is_tracked(std::array{TensorRef(scores.total)}))
+      fail("the loss depends on no trainable weight; write your own losses and layers in differentiable ops");
+    gradients_ = tape.gradient(scores.total, weights_, {.unconnected_gradients = Unconnected::zero});
+    return scores;
+  }
+
+  void require_finite(double loss) const {
+    const auto is_finite = [](double value) { return std::isfinite(value); };
+    if (!is_finite(loss)) {
+      fail("the loss is {}, so no weight was changed. Look for NaN in the data, or lower the learning rate",
+           std::isnan(loss) ? "NaN" : "infinite");
+    }
+    for (std::size_t i = 0; i < statistics_.size(); ++i) {
+      if (has_moved(i) && !std::ranges::all_of(statistics_[i].value().to_vector(), is_finite)) {
         fail(R"("{}" would become NaN or infinite, so no weight was changed. Rescale the inputs)",
-             weights_[i].name());
+             statistics_[i].name());
       }
     }
   }
 
-  void restore() const {
-    for (std::size_t i = 0; i < weights_.size(); ++i) {
-      if (changed(i)) weights_[i].assign(values_[i]);
+  /// Gives every replica the totals and gradients of the whole batch, the mean of each statistic that has
+  /// moved on any, and the learning rate of rank 0.
+  void merge(const Share& share) {
+    const optim::Optimizer& optimizer = compiled_.options.optimizer;
+    std::vector<double> figures = totals_;
+    for (std::size_t i = 0; i < statistics_.size(); ++i)
+      figures.push_back(has_moved(i) && is_float(statistics_[i].dtype()) ? 1 : 0);
+    figures.push_back(replicas_.rank() == 0 ? optimizer.learning_rate() : 0);
+    replicas_.sum(figures);
+    std::copy_n(figures.begin(), totals_.size(), totals_.begin());
+    if (figures.back() != optimizer.learning_rate()) optimizer.set_learning_rate(figures.back());
+
+    std::vector<Variable> moved;
+    for (std::size_t i = 0; i < statistics_.size(); ++i) {
+      if (figures[totals_.size() + i] == 0) continue;
+      moved.push_back(statistics_[i]);
+      gradients_.push_back(statistics_[i].value() * share.of_samples);
     }
+    gradients_ = replicas_.sum(gradients_);
+    for (std::size_t i = 0; i < moved.size(); ++i) moved[i].assign(gradients_[weights_.size() + i]);
+    gradients_.resize(weights_.size());
   }
 
- private:
-  bool changed(std::size_t i) const { return Tensor(weights_[i]).id() != values_[i].id(); }
-
-  std::vector<Variable> weights_;
-  std::vector<Tensor> values_;
+  const Model& model_;
+  Compiled& compiled_;
+  const Replicas& replicas_;
+  Totals totals_;  // Only rank 0 brings in those of earlier steps, since all are added up
+  std::vector<Variable> weights_ = model_.trainable_weights();
+  std::vector<Tensor> gradients_;
+  std::vector<Variable> statistics_ = model_.non_trainable_weights();
+  std::vector<Tensor> before_{statistics_.begin(), statistics_.end()};
 };
-
-struct Backpropagation {
-  Scores scores;
-  std::vector<Tensor> gradients;
-};
-
-/// The tape ends here, so that nothing holds a weight's value when the optimizer overwrites it.
-Backpropagation backpropagate(const Model& model, const Compiled& compiled, const Batch& batch,
-                              const std::vector<Variable>& weights) {
-  GradientTape tape;
-  Backpropagation result{compiled.score(model, batch, true), {}};
-  if (weights.empty()) return result;
-  if (!detail::is_tracked(std::array{TensorRef(result.scores.total)})) {
-    fail("the loss depends on no trainable weight; write your own losses and layers in differentiable ops");
-  }
-  result.gradients =
-      tape.gradient(result.scores.total, weights, {.unconnected_gradients = Unconnected::zero});
-  return result;
-}
 
 }  // namespace
 
-Logs Model::train_step(const Batch& batch) const {
+Logs Model::train_step(const Batch& batch, const Replicas& replicas) const {
   const std::shared_ptr<Compiled> compiled = Compiled::of(*this, "train_step");
   const PauseRecording unseen;
   build_for(*this, batch);
-  const std::vector<Variable> trainable = trainable_weights();
-  const Snapshot before(non_trainable_weights());
-  try {
-    const auto [scores, gradients] = backpropagate(*this, *compiled, batch, trainable);
-
-    // The trainable weights are untouched so far: this is where replicas would average their gradients.
-    if (const double loss = scores.total.item(); !std::isfinite(loss)) {
-      fail("the loss is {}, so no weight was changed. Look for NaN in the data, or lower the learning rate",
-           std::isnan(loss) ? "NaN" : "infinite");
-    }
-    before.require_finite();
-    compiled->tracker.add(*this, batch, scores);
-    compiled->options.optimizer.apply(gradients, trainable);
-  } catch (...) {
-    before.restore();
-    throw;
-  }
-  return compiled->tracker.logs();
+  return Step(*this, *compiled, replicas).take(batch);
 }
 
 Logs Model::train_on_batch(const Tensors& x, const Tensors& y, const TrainOnBatchOptions& options) const {
-  Compiled::of(*this, "train_on_batch")->tracker.reset();
+  Compiled::of(*this, "train_on_batch");
+  reset_metrics();
   const Batch batch{x, y, options.sample_weight};
   build_for(*this, batch);
   return train_step(options.class_weight.empty() ? batch : class_weigher(*this, options.class_weight)(batch));

@@ -12,6 +12,7 @@
 #include "spool/losses/losses.hpp"
 #include "spool/metrics/metrics.hpp"
 #include "spool/models/callback.hpp"
+#include "spool/models/replicas.hpp"
 #include "spool/optim/optimizers.hpp"
 
 namespace spool {
@@ -78,6 +79,9 @@ struct FitOptions {
   std::optional<Index> validation_batch_size{};
   /// Validates after every so many epochs.
   int validation_freq = 1;
+  /// The processes that share each batch, such as distributed::world(). Each passes the same data, and all
+  /// start from the weights, optimizer and random streams of rank 0.
+  Replicas replicas{};
 };
 
 struct EvaluateOptions {
@@ -86,6 +90,8 @@ struct EvaluateOptions {
   Tensor sample_weight{};
   /// Stops after this many batches.
   std::optional<Index> steps{};
+  /// The processes that share each batch. All take the weights of rank 0.
+  Replicas replicas{};
 };
 
 struct PredictOptions {

@@ -29,23 +29,20 @@ void list_history(SavedState& state, History& history) {
 
 }  // namespace
 
-TrainingRun::TrainingRun(Model trained, const FitOptions& options, std::optional<Index> epoch_steps,
+TrainingRun::TrainingRun(Model trained, const FitOptions& given, std::optional<Index> data_steps,
                          bool has_validation)
     : model(std::move(trained)),
-      steps(epoch_steps),
-      validates(has_validation),
-      validation_freq(options.validation_freq),
-      epoch(options.initial_epoch),
-      seed(random::new_seed()) {
-  for (const CallbackHandle& handle : options.callbacks) {
-    if ((*handle).run_ != nullptr) fail("a callback is in use by another call to fit");
-    callbacks.push_back(&*handle);
+      options(given),
+      steps(given.steps_per_epoch ? given.steps_per_epoch : data_steps),
+      validates(has_validation) {
+  for (const CallbackHandle& callback : options.callbacks) {
+    if ((*callback).run_ != nullptr) fail("a callback is in use by another call to fit");
   }
-  for (Callback* callback : callbacks) callback->run_ = this;
+  for (const CallbackHandle& callback : options.callbacks) (*callback).run_ = this;
 }
 
 TrainingRun::~TrainingRun() {
-  for (Callback* callback : callbacks) callback->run_ = nullptr;
+  for (const CallbackHandle& callback : options.callbacks) (*callback).run_ = nullptr;
 }
 
 void TrainingRun::list_state(SavedState& state) {
@@ -66,15 +63,16 @@ void TrainingRun::list_state(SavedState& state) {
   for (const auto& generator : model.seed_generators()) state(fmt::format("random.{}", count++), generator);
   state("random.global", random::global_generator());
   count = 0;
-  for (const auto totals : model.compiled()->tracker.totals())
+  for (const auto totals : model.compiled()->tracker.split(model.compiled()->totals))
     state(fmt::format("totals.{}", count++), totals);
 
   // Keyed by class, so that a resumed run may have a callback more or less.
   std::map<std::string_view, int> seen;
-  for (Callback* callback : callbacks) {
-    const std::string_view type = typeid(*callback).name();
+  for (const CallbackHandle& handle : options.callbacks) {
+    Callback& callback = *handle;
+    const std::string_view type = typeid(callback).name();
     state.group(fmt::format("{}.{}", type, seen[type]++),
-                [&](SavedState& inner) { callback->list_state(inner); });
+                [&](SavedState& inner) { callback.list_state(inner); });
   }
 }
 
@@ -84,6 +82,7 @@ TrainingRun& Callback::run() const {
 }
 
 const Model& Callback::model() const { return run().model; }
+const Replicas& Callback::replicas() const { return run().replicas; }
 void Callback::stop_training() { run().stopped = true; }
 
 }  // namespace spool

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "spool/models/model.hpp"
 
@@ -10,36 +9,35 @@ namespace spool {
 
 /// Where a call to fit stands. While it lives, its callbacks belong to it.
 struct TrainingRun {
-  TrainingRun(Model trained, const FitOptions& options, std::optional<Index> epoch_steps,
-              bool has_validation);
+  TrainingRun(Model trained, const FitOptions& given, std::optional<Index> data_steps, bool has_validation);
   ~TrainingRun();
   TrainingRun(const TrainingRun&) = delete;
   TrainingRun& operator=(const TrainingRun&) = delete;
 
-  /// Calls a hook of each callback.
-  template <class Hook, class... Arguments>
-  void notify(Hook hook, Arguments&&... arguments) const {
-    for (Callback* callback : callbacks) (callback->*hook)(arguments...);
+  bool validates_after(int number) const { return validates && (number + 1) % options.validation_freq == 0; }
+  /// Whether this is the replica that prints and writes files.
+  bool leads() const { return replicas.rank() == 0; }
+  template <class... Arguments>
+  void say(int verbose, fmt::format_string<const Arguments&...> line, const Arguments&... arguments) const {
+    if (verbose > 0 && leads()) fmt::print("{}\n", fmt::format(line, arguments...));
   }
-
-  bool validates_after(int number) const { return validates && (number + 1) % validation_freq == 0; }
 
   /// Lists all that the rest of the run depends on: the members from `epoch` on, the model's weights and
   /// random streams, the optimizer, the running metrics and the callbacks.
   void list_state(SavedState& state);
 
   Model model;
-  std::vector<Callback*> callbacks;
+  const FitOptions& options;
+  const Replicas& replicas = options.replicas;
   std::optional<Index> steps;  ///< In an epoch, if known
   bool validates;              ///< After some epochs at least
-  int validation_freq;
 
   /// The next batch to train on. During on_epoch_end that is the first of the next epoch.
-  int epoch;
+  int epoch = options.initial_epoch;
   Index step = 0;
   Index steps_taken = 0;
   bool stopped = false;
-  std::uint64_t seed;  ///< Of the data's order
+  std::uint64_t seed = random::new_seed();  ///< Of the data's order
   History history;
 };
 

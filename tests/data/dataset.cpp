@@ -177,6 +177,20 @@ TEST_CASE("mistakes with a Dataset are named") {
   CHECK(refuses([&] { ragged.epoch().next(); }, {"sample 1", "(2,)", "(1,)", "batch(1)"}));
 }
 
+TEST_CASE("shards divide each batch, and no function sees an empty part") {
+  const Dataset data = counting(8).batch(7).map([](Batch batch) {
+    CHECK(batch.size() > 0);
+    return batch;
+  });
+  CHECK(inputs_of(data.shard(3, 0).epoch()) == Values{0, 1, 2, 7});
+  CHECK(inputs_of(data.shard(3, 1).epoch()) == Values{3, 4});
+  CHECK(inputs_of(data.shard(3, 2).epoch()) == Values{5, 6});
+  CHECK(data.shard(3, 2).epoch(0, {.first_step = 1}).next()->size() == 0);
+  CHECK(inputs_of(stream().shard(2, 0).epoch()) == Values{0, 1, 2});
+  CHECK(inputs_of(stream().shard(2, 1).epoch()).empty());
+  CHECK(refuses([&] { return data.shard(3, 3); }, {"no part 3 of 3"}));
+}
+
 TEST_CASE("forecasting windows pair the window at step i with target i") {
   const Tensor series = ops::reshape(ops::arange(0, 10), {10, 1});
   const Batch batch =

@@ -139,6 +139,36 @@ TEST_CASE("CSVLogger writes a row for each epoch, and names stay text") {
   CHECK(read_file(path) == header + rows + rows);
 }
 
+TEST_CASE("callbacks print only what their own verbose asks for") {
+  const ScratchFolder folder;
+  const auto printed_at = [&](int verbose) {
+    return printed_by([&] {
+      fit_line(halving(), 3,
+               {pretend({1, 2}), LearningRateScheduler([](int, double) { return 0.5; }, {verbose}),
+                ReduceLROnPlateau({.monitor = "loss", .patience = 1, .verbose = verbose}),
+                EarlyStopping({.monitor = "loss", .verbose = verbose, .restore_best_weights = true}),
+                ModelCheckpoint(folder / "model.keras", {.verbose = verbose}), CSVLogger(folder / "log.csv"),
+                BackupAndRestore(folder.path())});
+    });
+  };
+  CHECK(printed_at(0).empty());
+  CHECK(printed_at(1) == fmt::format("Epoch 1: setting the learning rate to 0.5\nEpoch 1: saved {0}\n"
+                                     "Epoch 2: setting the learning rate to 0.5\n"
+                                     "Epoch 2: reducing the learning rate to 0.05\nEpoch 2: saved {0}\n"
+                                     "Epoch 2: early stopping\nRestoring the weights of the best epoch, 1\n",
+                                     (folder / "model.keras").string()));
+}
+
+TEST_CASE("on_train_end gets the last epoch's logs, also after a stop as the next one begins") {
+  struct Stopper : Callback {
+    void on_epoch_begin(int epoch) override {
+      if (epoch == 2) stop_training();
+    }
+    void on_train_end(const Logs& logs) override { CHECK(logs["mae"] == 0.5); }
+  };
+  CHECK(fit_line(halving(), 5, {Stopper()})["mae"].size() == 2);
+}
+
 TEST_CASE("callbacks name their mistakes") {
   const ScratchFolder folder;
   const auto with = [](const CallbackHandle& callback) {
@@ -200,9 +230,7 @@ Outcome eventful_run(const fs::path& folder, std::uint64_t seed, std::optional<I
                            EarlyStopping({.monitor = "loss", .patience = 4, .restore_best_weights = true}),
                            ModelCheckpoint(folder / "last.keras"), CSVLogger(folder / "log.csv")},
              .validation_data = {images(8), labels(8)}});
-  outcome.weights = model.get_weights();
-  for (const Variable& each : model.optimizer().variables(model.trainable_weights()))
-    outcome.weights.push_back(each);
+  outcome.weights = state_of(model);
   outcome.log = read_file(folder / "log.csv");
   return outcome;
 }

@@ -1,11 +1,7 @@
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cmath>
 #include <thread>
 
 #include "models/training.hpp"
-#include "spool/data/read_file.hpp"
 #include "spool/kernels/threads.hpp"
 #include "spool/layers/merging.hpp"
 #include "spool/tensor/memory.hpp"
@@ -15,20 +11,6 @@ namespace {
 
 using namespace layers;
 using doctest::Approx;
-
-/// Passes its input on, after showing it to a function.
-class Spy : public LayerBase {
- public:
-  explicit Spy(std::function<void(const Tensor&, bool)> see) : see_(std::move(see)) {}
-  Shape output_shape(const Shape& input) const override { return input; }
-  Tensor call(const Tensor& x, bool training) const override {
-    see_(x, training);
-    return x;
-  }
-
- private:
-  std::function<void(const Tensor&, bool)> see_;
-};
 
 /// A model that lists the samples that it is shown.
 struct Witness {
@@ -42,20 +24,6 @@ struct Witness {
                    }),
                    Dense(1)};
 };
-
-std::string printed_by(const std::function<void()>& action) {
-  const ScratchFolder folder;
-  std::fflush(stdout);
-  const int original = dup(STDOUT_FILENO);
-  const int file = creat((folder / "out").c_str(), 0600);
-  dup2(file, STDOUT_FILENO);
-  action();
-  std::fflush(stdout);
-  dup2(original, STDOUT_FILENO);
-  ::close(file);
-  ::close(original);
-  return read_file(folder / "out");
-}
 
 Model two_headed() {
   const auto a = Input({4});
@@ -107,24 +75,6 @@ TEST_CASE("an output without a loss is not trained") {
   CHECK(logs.contains("size_loss"));
   CHECK(!logs.contains("kind_loss"));
   CHECK(identical(model.get_layer("kind").get_weights(), before));
-}
-
-TEST_CASE("a saturated softmax still learns in fit") {
-  const Sequential model{Input({1}), Dense(2, {.activation = "softmax", .use_bias = false})};
-  model.set_weights({tensor({1, 2}, {0, 50})});
-  model.compile({.optimizer = optim::SGD(1), .loss = "sparse_categorical_crossentropy"});
-  CHECK(series_is(model.fit(column({1}), column({0}), {.verbose = 0})["loss"], {50}));
-  CHECK(close(model.get_weights()[0], {1, 49}));
-}
-
-TEST_CASE("the last batch weighs as its size") {
-  const Tensor x = column({1, 1, 4});
-  const Logs logs = line(1).evaluate(x, tensor({3}, {0, 0, 0}), {.batch_size = 2, .verbose = 0});
-  CHECK(logs["loss"] == Approx(6));
-  CHECK(logs["mae"] == Approx(2));
-  const History history = line(1).fit(x, x * 0, {.batch_size = 2, .verbose = 0, .shuffle = false});
-  CHECK(series_is(history["loss"], {6}));
-  CHECK(series_is(history["mae"], {2}));
 }
 
 TEST_CASE("validation_split cuts from the end before shuffling, and each epoch has a new order") {
@@ -231,35 +181,7 @@ TEST_CASE("a finite loss with a gradient that is not stops training too") {
   CHECK(close(model.get_weights()[0], {0}, 0));
 }
 
-TEST_CASE(
-    "an exception from a layer, a callback or the data reaches the caller and leaves the model usable") {
-  struct Trouble {};
-  bool failing = false;
-  const auto trouble = [&](auto&&...) {
-    if (failing) throw Trouble();
-  };
-  const Sequential model{Input({1}), BatchNormalization(), Spy(trouble), Dense(1)};
-  model.compile({.optimizer = "sgd", .loss = "mse"});
-  const Tensor x = column({1, 3});
-  const Dataset data = Dataset::from_tensors(x, x).prefetch().map([&](Batch batch) {
-    trouble();
-    return batch;
-  });
-  callbacks::LambdaCallback callback({.on_epoch_begin = trouble});
-  const std::vector<Tensor> before = model.get_weights();
-
-  failing = true;
-  CHECK_THROWS_AS(model.fit(x, x, {.verbose = 0}), Trouble);
-  CHECK_THROWS_AS(model.fit(data, {.verbose = 0}), Trouble);
-  CHECK_THROWS_AS(model.fit(x, x, {.verbose = 0, .callbacks = {callback}}), Trouble);
-  CHECK(identical(model.get_weights(), before));
-
-  failing = false;
-  const History history = model.fit(data, {.epochs = 2, .verbose = 0, .callbacks = {callback}});
-  CHECK(history["loss"][1] < history["loss"][0]);
-}
-
-TEST_CASE("the optimizer's state survives a file") {
+TEST_CASE("the metrics and the optimizer's state survive a file") {
   const ScratchFolder folder;
   const Tensor one = column({1});
   const Model model = line(0, optim::Adam(0.1));
@@ -361,6 +283,13 @@ TEST_CASE("off a terminal an epoch prints one line, and verbose = 0 prints nothi
           line(1).fit(x, x, {.verbose = 0, .validation_split = 0.5});
           line(1).evaluate(x, x, {.verbose = 0});
           line(1).predict(x, {.verbose = 0});
+          const Dataset data = Dataset::from_tensors(x, x).prefetch();
+          line(1).fit(data, {.verbose = 0, .validation_data = data});
+          line(1).evaluate(data, {.verbose = 0});
+          line(1).predict(data, {.verbose = 0});
+          line(1).train_on_batch(x, x);
+          line(1).test_on_batch(x, x);
+          line(1).predict_on_batch(x);
         }).empty());
 }
 

@@ -2,7 +2,11 @@
 
 // What the tests of training share.
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "spool/autograd/ops.hpp"
+#include "spool/data/read_file.hpp"
 #include "spool/layers/convolution.hpp"
 #include "spool/layers/core.hpp"
 #include "spool/layers/normalization.hpp"
@@ -53,6 +57,45 @@ inline Verdict identical(const std::vector<Tensor>& actual, const std::vector<Te
 
 inline Verdict series_is(const std::vector<double>& actual, const std::vector<double>& expected) {
   return close(tensor({std::ssize(actual)}, actual, DType::float64), expected, 1e-5);
+}
+
+/// The weights, the moving statistics and the optimizer's state.
+inline std::vector<Tensor> state_of(const Model& model) {
+  std::vector<Tensor> state = model.get_weights();
+  for (const Variable& each : model.optimizer().variables(model.trainable_weights()))
+    state.push_back(each.value());
+  return state;
+}
+
+/// Passes its input on, after showing it to a function.
+class Spy : public LayerBase {
+ public:
+  explicit Spy(std::function<void(const Tensor&, bool)> see) : see_(std::move(see)) {}
+  Shape output_shape(const Shape& input) const override { return input; }
+  Tensor call(const Tensor& x, bool training) const override {
+    see_(x, training);
+    return x;
+  }
+
+ private:
+  std::function<void(const Tensor&, bool)> see_;
+};
+
+/// What `action` writes to the standard output and the standard error.
+inline std::string printed_by(const std::function<void()>& action) {
+  const ScratchFolder folder;
+  std::fflush(nullptr);
+  const int output = dup(STDOUT_FILENO);
+  const int error = dup(STDERR_FILENO);
+  const int file = creat((folder / "out").c_str(), 0600);
+  dup2(file, STDOUT_FILENO);
+  dup2(file, STDERR_FILENO);
+  action();
+  std::fflush(nullptr);
+  dup2(output, STDOUT_FILENO);
+  dup2(error, STDERR_FILENO);
+  for (const int each : {file, output, error}) ::close(each);
+  return read_file(folder / "out");
 }
 
 }  // namespace spool::test

@@ -1,0 +1,247 @@
+#include "spool/distributed/world.hpp"
+
+#include <mpi.h>
+#include <sched.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "spool/data/npy.hpp"
+#include "spool/kernels/threads.hpp"
+#include "spool/layers/config.hpp"
+
+namespace spool::distributed {
+namespace {
+
+/// What a rank is about to do with the others.
+enum class Task { begin, finish, sum, broadcast, report, leave };
+
+/// Calls `send(address, count)` for pieces whose counts fit MPI's int.
+template <class T, class Send>
+void in_pieces(T* values, Index count, const Send& send) {
+  constexpr Index most = 1 << 28;
+  for (Index first = 0; first < count; first += most)
+    send(values + first, static_cast<int>(std::min(most, count - first)));
+}
+
+/// Leaves the core to others in a long wait, such as while rank 0 saves. MPI_Wait would spin.
+void wait_for(MPI_Request& request) {
+  using namespace std::chrono;
+  const auto start = steady_clock::now();
+  for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;) {
+    if (steady_clock::now() - start > 1ms) std::this_thread::sleep_for(100us);
+  }
+}
+
+/// No values travel until all ranks have met and found that they are at the same task. A rank that fails or
+/// ends comes to the same meeting to say so, which is why none waits for ever.
+class MpiLink : public Replicas::Link {
+ public:
+  MpiLink() {
+    MPI_Comm_dup(MPI_COMM_WORLD, &ranks_);  // Apart from the program's own messages
+    MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_rank(ranks_, &rank_);
+    MPI_Comm_size(ranks_, &size_);
+  }
+
+  Replicas handle() { return {*this, rank_, size_}; }
+
+  std::vector<Tensor> sum(const std::vector<Tensor>& tensors) override {
+    Index floats = 0;
+    Index doubles = 0;
+    for (const Tensor& tensor : tensors) {
+      if (!tensor.defined() || !is_float(tensor.dtype())) fail("sum: each tensor must be float32 or float64");
+      (tensor.dtype() == DType::float32 ? floats : doubles) += tensor.size();
+    }
+    Tensor narrow = Tensor::uninitialized({floats}, DType::float32);
+    Tensor wide = Tensor::uninitialized({doubles}, DType::float64);
+    std::vector<Tensor> sums;
+    sums.reserve(tensors.size());
+    std::array<Index, 2> filled{};
+    for (const Tensor& tensor : tensors) {
+      const bool is_wide = tensor.dtype() == DType::float64;
+      Tensor place = (is_wide ? wide : narrow).rows(filled[is_wide], tensor.size()).view(tensor.shape());
+      std::ranges::copy(tensor.bytes(), place.mutable_bytes().begin());
+      filled[is_wide] += tensor.size();
+      sums.push_back(std::move(place));
+    }
+
+    meet(Task::sum, floats, doubles);
+    const auto add_up = [&](auto* values, int count) {
+      MPI_Allreduce(MPI_IN_PLACE, values, count, sizeof *values == 4 ? MPI_FLOAT : MPI_DOUBLE, MPI_SUM,
+                    ranks_);
+    };
+    in_pieces(narrow.mutable_data<float>(), floats, add_up);
+    in_pieces(wide.mutable_data<double>(), doubles, add_up);
+    return sums;
+  }
+
+  NamedArrays broadcast(const NamedArrays& arrays) override {
+    Config index = Config::list();
+    for (const auto& [name, array] : arrays)
+      index.push_back(Config::list({name, to_config(array.shape()), static_cast<int>(array.dtype())}));
+    std::string text = to_json(index);
+    std::size_t length = text.size();
+    send({std::as_writable_bytes(std::span(&length, 1))});
+    text.resize(length);
+    send({std::as_writable_bytes(std::span(text))});
+
+    NamedArrays result = arrays;
+    for (index = parse_json(text); result.size() < index.items().size();) {
+      const std::vector<Config>& entry = index.items()[result.size()].items();
+      Shape shape;
+      from_config(entry[1], shape);
+      result.emplace_back(entry[0].text(),
+                          Tensor::uninitialized(shape, static_cast<DType>(entry[2].integer())));
+    }
+    std::vector<std::span<std::byte>> buffers;
+    for (auto& [name, array] : result) buffers.push_back(array.mutable_bytes());
+    send(buffers);
+    return result;
+  }
+
+  void together(const std::function<void()>& action) override {
+    meet(Task::begin);
+    try {
+      action();
+    } catch (const std::exception& error) {
+      report(error.what());
+      throw;
+    } catch (...) {
+      report("an exception that is no std::exception");
+      throw;
+    }
+    meet(Task::finish);
+  }
+
+  void leave() noexcept {
+    std::fflush(nullptr);  // The launcher may end this process as soon as another learns of this
+    attend(Task::leave);
+  }
+
+  /// How many ranks may run on this one's cores, itself included.
+  int neighbours() const {
+    MPI_Comm machine = MPI_COMM_NULL;
+    MPI_Comm_split_type(ranks_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+    cpu_set_t own{};
+    sched_getaffinity(0, sizeof own, &own);
+    std::array<int, CPU_SETSIZE> allowed{};
+    std::array<int, CPU_SETSIZE> users{};
+    for (std::size_t core = 0; core < allowed.size(); ++core) allowed[core] = CPU_ISSET(core, &own) ? 1 : 0;
+    MPI_Allreduce(allowed.data(), users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, machine);
+    MPI_Comm_free(&machine);
+    int most = 1;
+    for (std::size_t core = 0; core < allowed.size(); ++core)
+      most = std::max(most, allowed[core] * users[core]);
+    return most;
+  }
+
+ private:
+  enum class Outcome { agreed, reported, differed, left };
+
+  /// The meeting. It takes no memory, so a rank that has run out can come.
+  void attend(Task task, Index floats = 0, Index doubles = 0) noexcept {
+    if (outcome_ == Outcome::left) return;
+    // The largest of a number and of its negative tell whether all ranks have the same.
+    const auto code = static_cast<Index>(task);
+    const Index countdown = size_ - rank_;
+    std::array<Index, 8> all{code,
+                             -code,
+                             floats,
+                             -floats,
+                             doubles,
+                             -doubles,
+                             task == Task::report ? countdown : 0,
+                             task == Task::leave ? countdown : 0};
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Iallreduce(MPI_IN_PLACE, all.data(), all.size(), MPI_INT64_T, MPI_MAX, ranks_, &request);
+    wait_for(request);
+
+    const auto [reporter, leaver] = std::pair(all[6], all[7]);
+    culprit_ = size_ - static_cast<int>(leaver > 0 ? leaver : reporter);
+    if (leaver > 0) {
+      outcome_ = Outcome::left;
+    } else if (reporter > 0) {
+      outcome_ = Outcome::reported;
+      MPI_Bcast(message_.data(), message_size, MPI_CHAR, culprit_, ranks_);
+    } else {
+      outcome_ =
+          all[0] == -all[1] && all[2] == -all[3] && all[4] == -all[5] ? Outcome::agreed : Outcome::differed;
+    }
+  }
+
+  void meet(Task task, Index floats = 0, Index doubles = 0) {
+    attend(task, floats, doubles);
+    if (outcome_ == Outcome::left) fail("rank {} has ended its program; its output may say why", culprit_);
+    if (outcome_ == Outcome::reported) fail("rank {}: {}", culprit_, message_.data());
+    if (outcome_ == Outcome::differed)
+      fail("the ranks are out of step; each must make the same calls, with the same model, data and options");
+  }
+
+  void report(std::string_view message) noexcept {
+    if (outcome_ != Outcome::agreed) return;  // The last meeting was an error on every rank already
+    message_[message.copy(message_.data(), message_size - 1)] = '\0';
+    attend(Task::report);
+  }
+
+  /// Overwrites the buffers with those of rank 0.
+  void send(const std::vector<std::span<std::byte>>& buffers) {
+    meet(Task::broadcast);
+    for (const std::span<std::byte> buffer : buffers) {
+      in_pieces(buffer.data(), std::ssize(buffer),
+                [&](std::byte* bytes, int count) { MPI_Bcast(bytes, count, MPI_BYTE, 0, ranks_); });
+    }
+  }
+
+  static constexpr int message_size = 4096;
+
+  MPI_Comm ranks_ = MPI_COMM_NULL;
+  int rank_ = 0;
+  int size_ = 1;
+  Outcome outcome_ = Outcome::agreed;  // Of the last meeting
+  int culprit_ = 0;                    // The first rank that failed or left
+  std::array<char, message_size> message_{};
+};
+
+/// The link is never destroyed, since MPI_Finalize still needs it.
+Replicas join() {
+  int started = 0;
+  MPI_Initialized(&started);
+  if (started == 0) {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+    // Only at exit, so that main has shown a caught error by the time the other ranks hear of it.
+    std::atexit([] {
+      int ended = 0;
+      MPI_Finalized(&ended);
+      if (ended == 0) MPI_Finalize();
+    });
+  }
+  auto* const link = new MpiLink;
+
+  // Whoever calls MPI_Finalize, it first deletes the attributes of MPI_COMM_SELF.
+  const auto on_finalize = [](MPI_Comm, int, void* attribute, void*) {
+    static_cast<MpiLink*>(attribute)->leave();
+    return MPI_SUCCESS;
+  };
+  int key = 0;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &key, nullptr);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, link);
+
+  const int neighbours = link->neighbours();
+  const int chosen = num_threads();
+  set_num_threads(0);
+  set_num_threads(chosen == num_threads() ? std::max(1, chosen / neighbours) : chosen);
+  return link->handle();
+}
+
+}  // namespace
+
+Replicas world() {
+  static const Replicas replicas = join();
+  return replicas;
+}
+
+}  // namespace spool::distributed
