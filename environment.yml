@@ -1,3 +1,5 @@
+# The newest compiler and libraries that spool is tested with. scripts/test-conda builds and tests in it, and adds the
+# system's libcsv and libspng, which this list lacks.
 name: spool
 channels:
   - conda-forge
@@ -16,7 +18,6 @@ dependencies:
   - hdf5
   - nlohmann_json
   - libjpeg-turbo
-  - libpng
   - libexif
   - libutf8proc
   - libiconv
