@@ -21,5 +21,6 @@ dependencies:
   - libexif
   - libutf8proc
   - libiconv
+  - openmpi
   - doctest
   - cli11

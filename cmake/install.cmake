@@ -35,6 +35,11 @@ else()
   spool_install(spool spool.hpp REQUIRES xtensor fmt)
 endif()
 
+if(TARGET spool_mpi)
+  set_target_properties(spool_mpi PROPERTIES INSTALL_RPATH $ORIGIN)
+  spool_install(spool_mpi distributed/world.hpp REQUIRES spool)
+endif()
+
 configure_file(cmake/spool-config.cmake.in spool-config.cmake @ONLY)
 write_basic_package_version_file(spool-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/spool-config.cmake ${PROJECT_BINARY_DIR}/spool-config-version.cmake
@@ -49,6 +54,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_STRIP_FILES ON)
   set(CPACK_DEBIAN_PACKAGE_NAME libspool-dev)
   set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS libopenmpi-dev)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   execute_process(COMMAND ${PROJECT_SOURCE_DIR}/scripts/install --list
                   OUTPUT_VARIABLE packages OUTPUT_STRIP_TRAILING_WHITESPACE)
