@@ -84,15 +84,17 @@ class Area : public Formula {
            const Tensor& sample_weight) const override {
     const auto buckets = static_cast<double>(options_.num_thresholds - 1);
     const Tensor scaled = (options_.from_logits ? ops::sigmoid(y_pred) : y_pred) * buckets;
-    for_each_prediction(
-        name, y_true, scaled, sample_weight, [&](std::size_t, bool is_yes, double place, double weight) {
-          if (!(place > -1 && place < buckets + 1)) {
-            fail("{}: the predictions must be probabilities; received {:.4g}. For logits, set from_logits",
-                 name, place / buckets);
-          }
-          const auto bucket = static_cast<std::size_t>(std::clamp(std::ceil(place), 1.0, buckets)) - 1;
-          totals[2 * bucket + std::size_t{is_yes}] += weight;
-        });
+    for (const double place : scaled.to_vector()) {
+      if (!(place > -1 && place < buckets + 1)) {
+        fail("{}: the predictions must be probabilities; received {:.4g}. For logits, set from_logits", name,
+             place / buckets);
+      }
+    }
+    const auto count = [&](std::size_t /*position*/, bool is_yes, double place, double weight) {
+      const auto bucket = static_cast<std::size_t>(std::clamp(std::ceil(place), 1.0, buckets)) - 1;
+      totals[2 * bucket + std::size_t{is_yes}] += weight;
+    };
+    for_each_prediction(name, y_true, scaled, sample_weight, count);
   }
 
   double result(std::span<const double> totals) const override {

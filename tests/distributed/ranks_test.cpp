@@ -87,6 +87,25 @@ TEST_CASE(
   }
 }
 
+TEST_CASE("so does a float64 model of two outputs, with a reduction and a weight for each") {
+  const auto train = [](const Replicas& replicas) {
+    set_random_seed(replicas.rank());
+    const Input image({6, 6, 1}, {.dtype = DType::float64});
+    const SymbolicTensor hidden = Dense(4, {.activation = "tanh"})(Flatten()(image));
+    const Model model(image, {Dense(1, {.name = "a"})(hidden), Dense(1, {.name = "b"})(hidden)});
+    model.compile({.optimizer = "adam",
+                   .loss = {"mse", losses::Huber({.reduction = "sum"})},
+                   .loss_weights = {2, 0.5}});
+    const History history =
+        model.fit(images(8), {labels(8), labels(8)}, {.batch_size = 7, .verbose = 0, .replicas = replicas});
+    std::vector<Tensor> outcome = model.get_weights();
+    outcome.emplace_back(Shape{3},
+                         std::vector{history["loss"][0], history["a_loss"][0], history["b_loss"][0]});
+    return outcome;
+  };
+  CHECK(near(train(world()), train({})));
+}
+
 TEST_CASE("a Dataset's samples are loaded by one rank each") {
   double loaded = 0;
   const Dataset data = Dataset::from_function(12, [&](Index i) {
@@ -306,6 +325,11 @@ TEST_CASE("a tape loop of your own matches one process") {
     return history;
   };
   check_against_one_process(train);
+
+  const Model normalized = classifier();  // Its batch norm and dropout must bear an empty part
+  train(normalized, world());
+  const std::vector<Variable> weights = normalized.trainable_weights();
+  CHECK(as_on_rank_0({weights.begin(), weights.end()}));
 }
 
 TEST_CASE("sums keep each tensor's shape and dtype") {

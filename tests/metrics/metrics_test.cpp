@@ -100,6 +100,16 @@ TEST_CASE("a metric of your own is a mean, and copies count apart") {
   CHECK(copy.result() == 0);
 }
 
+TEST_CASE("a batch that is refused does not count in part") {
+  AUC area;
+  CHECK(refuses(
+      [&] {
+        area.update_state(tensor({3}, {0, 1, 1}), tensor({3}, {0.2, 0.8, 3}));
+      },
+      {"received 3"}));
+  CHECK(std::ranges::all_of(area.totals(), [](double total) { return total == 0; }));
+}
+
 TEST_CASE("metrics refuse mistakes") {
   const Tensor labels = tensor({2}, {0, 2});
   CHECK(refuses([] { Metric{"f1"}; }, {"f1", "precision"}));
