@@ -10,6 +10,8 @@ target_compile_options(test_support PUBLIC -O0)
 spool_add_warnings(test_support)
 spool_precompile_headers(test_support <doctest/doctest.h>)
 set_source_files_properties(support/main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+# These two loop over every element.
+set_source_files_properties(support/check.cpp support/oracle.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O2)
 
 function(spool_add_test_program folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)

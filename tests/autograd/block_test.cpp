@@ -159,6 +159,20 @@ TEST_CASE("with its moving statistics, batch norm keeps each sample's gradient t
   CHECK(close(value_and_grad(norm, tensor({3, 1}, {1, INFINITY, 2})).grad, {scale, scale, scale}));
 }
 
+TEST_CASE("a folded batch norm follows a change of any one weight") {
+  std::vector<Variable> w;  // the bias, gamma, beta, mean and variance
+  for (const double value : {1, 2, 3, 4, 9}) w.emplace_back(tensor({1}, {value}));
+  for (const Variable& changed : w) {
+    for (int repeat = 0; repeat < 2; ++repeat) {
+      const auto at = [&](std::size_t i) { return w[i].value().item(); };
+      const ops::Block stages{ops::Linear{tensor({1, 1}, {1}), w[0]}, ops::BatchNorm{w[1], w[2], w[3], w[4]}};
+      CHECK(close(ops::block(tensor({1, 1}, {10}), stages),
+                  {(10 + at(0) - at(3)) / std::sqrt(at(4) + 1e-3) * at(1) + at(2)}));
+      if (repeat == 0) changed.assign(changed + 1);
+    }
+  }
+}
+
 TEST_CASE("a fused ReLU keeps NaN, and passes no gradient at its kinks") {
   const ops::Block stages{.linear = ops::Linear{tensor({1, 1}, {1})}, .activation = {Function::relu, 0, 6}};
   kernels::cpu::simd::for_each_target([&] {

@@ -4,6 +4,7 @@
 #include <random>
 
 #include "spool/autograd/ops/window_geometry.hpp"
+#include "spool/autograd/variable.hpp"
 #include "spool/kernels/cpu/conv_algorithms.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "spool/kernels/threads.hpp"
@@ -211,6 +212,20 @@ TEST_CASE("a max pool's winners alone give both gradients") {
       CHECK(accurate(dx, expected.dx));
       CHECK(accurate(dkernel, expected.dkernel));
     });
+  }
+}
+
+TEST_CASE("a variable's packed weights serve only the geometry that they were packed for") {
+  const Variable kernel(noise({3, 3, 16, 16}, 1));
+  for (int i = 0; i < 48; ++i) {
+    const Shape input{2, 7 + i / 2 % 2, 8, 16 + 16 * (i / 24)};
+    const Conv conv =
+        geometry(input, kernel.shape(), {1 + i / 4 % 3, i % 2 == 0 ? "same" : "valid", 1 + i / 12 % 2});
+    const Tensor x = noise(conv.input, 2);
+    const Tensor dy = noise(conv.output, 3);
+    const ConvOracle expected = conv_oracle(conv, x, kernel, dy);
+    CHECK(accurate(kernels::conv(conv, x, kernel).y, expected.y));
+    CHECK(accurate(kernels::conv_transpose(conv, dy, kernel), expected.dx));
   }
 }
 

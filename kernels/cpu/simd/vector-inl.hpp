@@ -17,7 +17,11 @@
 #define SPOOL_INLINE HWY_ATTR __attribute__((always_inline))
 
 /// A loop of `i` from 0 up to a constant, fully unrolled so that arrays of vectors stay in registers.
+#ifdef SPOOL_KEEP_LOOPS
+#define SPOOL_UNROLL(i, count) for (int i = 0; i < (count); ++i)
+#else
 #define SPOOL_UNROLL(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); ++i)
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
