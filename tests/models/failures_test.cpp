@@ -116,8 +116,8 @@ TEST_CASE("an exception from any hook reaches the caller, and the callback can b
                                                        {"batch_begin", 0}, {"batch_end", 1},
                                                        {"epoch_end", 2},   {"train_end", 2}};
   for (const auto& [place, steps] : steps_before) {
-    CAPTURE(place);
     Course course(place);
+    CAPTURE(course.trap.place);
     course.trap.visits = 1;
     const auto hook = [&](std::string_view here) {
       return [&course, here](auto&&...) { course.trap.visit(here); };
