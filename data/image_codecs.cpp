@@ -63,8 +63,7 @@ DecodedImage decode_png(std::string_view file, Index channels) {
   const auto buffer = image.pixels.mutable_bytes();
   check(spng_decode_image(png.get(), buffer.data(), buffer.size(), format, alpha ? SPNG_DECODE_TRNS : 0));
 
-  // EXIF may follow the pixels, which are whole by now even if the end of the file is missing.
-  if (const int status = spng_decode_chunks(png.get()); status == SPNG_ECHUNK_CRC) check(status);
+  check(spng_decode_chunks(png.get()));  // EXIF may follow the pixels
   if (spng_exif exif{}; spng_get_exif(png.get(), &exif) == 0) {
     image.orientation = read_orientation(std::string("Exif\0\0", 6).append(exif.data, exif.length));
   }

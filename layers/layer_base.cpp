@@ -48,6 +48,10 @@ std::vector<Tensor> call_on_zeros(const LayerBase& layer, std::span<const Shape>
     for (int axis = 0; axis < shape.rank(); ++axis) {
       if (shape[axis] == None) shape[axis] = axis == 0 ? batch : size;
     }
+    // A file must not fill the memory by naming a vast input.
+    if (blank_elements_left && shape.size() > Index{1} << 28) {
+      fail("its class must override output_shape() for an input as large as {}", shape);
+    }
     inputs.push_back(ops::zeros(shape, layer.dtype()));
   }
   const PauseRecording pause;

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <set>
 
+#include "spool/data/atomic_file.hpp"
 #include "spool/models/callbacks.hpp"
 #include "spool/models/passes.hpp"
 #include "spool/models/training_run.hpp"
@@ -131,9 +132,14 @@ void CSVLogger::on_epoch_end(int epoch, Logs& logs) {
     }
   }
   const std::string text = (bytes_ == 0 ? header + '\n' : "") + row + '\n';
-  fs::resize_file(path_, bytes_, error);
-  if (!(std::ofstream(path_, std::ios::app | std::ios::binary) << text << std::flush)) {
-    fail("CSVLogger: cannot write the file {}", path_.string());
+  if (bytes_ == 0) {
+    write_file(path_, text);
+  } else {
+    fs::resize_file(path_, bytes_, error);
+    if (!(std::ofstream(path_, std::ios::app | std::ios::binary) << text << std::flush)) {
+      fs::resize_file(path_, bytes_, error);  // Part of a row would pass for a whole one
+      fail("CSVLogger: cannot write the file {}", path_.string());
+    }
   }
   bytes_ += text.size();
 }

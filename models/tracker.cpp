@@ -1,14 +1,15 @@
 #include "spool/models/tracker.hpp"
 
+#include <map>
+
 namespace spool {
 
 Tracker::Tracker(const CompileOptions& options, const std::vector<std::string>& output_names)
     : loss_names_(output_names.size()), count_(first_output + output_names.size()) {
-  Logs taken;
+  std::map<std::string, int> taken;  // with the last number that was put after each
   const auto unique = [&](const std::string& wanted) {
     std::string name = wanted;
-    for (int i = 1; taken.contains(name); ++i) name = fmt::format("{}_{}", wanted, i);
-    taken.set(name, 0);
+    while (!taken.emplace(name, 0).second) name = fmt::format("{}_{}", wanted, ++taken[wanted]);
     return name;
   };
   unique("loss");

@@ -27,6 +27,10 @@ foreach(folder IN LISTS SPOOL_FOLDERS ITEMS allocation)
   add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
 
+# One test uses HDF5 as a host program would.
+set_source_files_properties(models/files_in_host_test.cpp PROPERTIES INCLUDE_DIRECTORIES "${HDF5_INCLUDE_DIRS}")
+target_link_libraries(test_models PRIVATE $<LINK_ONLY:HDF5::HDF5>)
+
 if(TARGET spool::mpi)
   spool_add_test_program(distributed spool::mpi)
   foreach(ranks IN ITEMS 2 3)
@@ -35,3 +39,5 @@ if(TARGET spool::mpi)
     set_tests_properties(distributed_${ranks} PROPERTIES TIMEOUT 300 ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
   endforeach()
 endif()
+
+add_subdirectory(fuzz)

@@ -99,6 +99,24 @@ TEST_CASE("Keras's models give Keras's results, also after spool has saved them"
   }
 }
 
+TEST_CASE("arrays are named as Keras names them: by class and a counter") {
+  const ScratchFolder folder;
+  const auto paths = [](const fs::path& archive) {
+    std::vector<std::string> found;
+    for (const auto& entry : hdf5::read(ZipReader(archive).read("model.weights.h5"))) {
+      if (entry.first.find("layers/") == 0 && entry.first.find("/vars/") != std::string::npos)
+        found.push_back(entry.first);
+    }
+    return found;
+  };
+  CHECK(std::ranges::count(paths(convnet), "layers/conv2d/vars/0") == 1);
+  for (const fs::path& original :
+       {convnet, fixtures / "keras-3.15/vocabulary.keras", fixtures / "keras-3.8/graph.keras"}) {
+    load_model(original).save(folder / "again.keras");
+    CHECK(paths(folder / "again.keras") == paths(original));
+  }
+}
+
 TEST_CASE("training goes on from Keras's optimizer state") {
   for (const char* version : {"keras-3.8", "keras-3.15"}) {
     const fs::path expected = fixtures / version / "convnet.npz";

@@ -1,0 +1,25 @@
+# libFuzzer's targets, which scripts/fuzz runs. Other builds only compile them.
+option(SPOOL_FUZZ "Link the fuzzers, and record which branches the parsers take (needs Clang)" OFF)
+
+foreach(name idx npy csv model)
+  if(SPOOL_FUZZ)
+    add_executable(fuzz_${name} ${name}.cpp)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    target_compile_options(fuzz_${name} PRIVATE -O1 -fno-sanitize=all)
+  else()
+    add_library(fuzz_${name} OBJECT ${name}.cpp)
+    target_compile_options(fuzz_${name} PRIVATE -O0)
+  endif()
+  target_link_libraries(fuzz_${name} PRIVATE spool::spool)
+  spool_add_warnings(fuzz_${name})
+endforeach()
+target_link_libraries(fuzz_model PRIVATE nlohmann_json::nlohmann_json)
+
+if(SPOOL_FUZZ)
+  get_target_property(parsers spool SOURCES)
+  list(FILTER parsers INCLUDE REGEX
+       "/(data/(datasets|npy|raw_array|csv[a-z_]*)|layers/[a-z_]+|models/([a-z]+_config|graph|network))\\.cpp$")
+  list(FILTER parsers EXCLUDE REGEX "(config_json|gradcheck)\\.cpp$")
+  set_property(SOURCE ${parsers} TARGET_DIRECTORY spool APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  set_property(SOURCE ${parsers} TARGET_DIRECTORY spool PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+endif()

@@ -1,0 +1,7 @@
+#include "input_file.hpp"
+#include "spool/data/datasets.hpp"
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's entry
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  return spool::test::read_as_file(data, size, spool::load_idx);
+}

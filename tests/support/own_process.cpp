@@ -1,0 +1,33 @@
+#include "support/own_process.hpp"
+
+#include <doctest/doctest.h>
+#include <fmt/format.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "support/scratch.hpp"
+
+namespace spool::test {
+
+void in_own_process(const std::function<void()>& body, const std::string& environment) {
+  if (std::getenv("SPOOL_OWN_PROCESS") != nullptr) return body();
+  const ScratchFolder folder;
+  const std::string command =
+      fmt::format("SPOOL_OWN_PROCESS=1 {} '{}' --minimal '--test-case={}' >'{}' 2>&1", environment,
+                  std::filesystem::canonical("/proc/self/exe").string(),
+                  doctest::getContextOptions()->currentTest->m_name, (folder / "output").string());
+  const int status = std::system(command.c_str());  // NOLINT(cert-env33-c): the command is the test's own
+  std::ifstream output(folder / "output");
+  std::string printed;
+  for (std::string line; std::getline(output, line);) {
+    if (line.find("AddressSanitizer failed to allocate") == std::string::npos) printed += line + '\n';
+  }
+  CHECK(status == 0);
+  CHECK_MESSAGE(printed.empty(), printed);
+}
+
+bool is_thorough() { return std::getenv("SPOOL_THOROUGH") != nullptr; }
+
+}  // namespace spool::test
