@@ -28,8 +28,8 @@ foreach(folder IN LISTS SPOOL_FOLDERS ITEMS allocation)
 endforeach()
 
 # One test uses HDF5 as a host program would.
-set_source_files_properties(models/files_in_host_test.cpp PROPERTIES INCLUDE_DIRECTORIES "${HDF5_INCLUDE_DIRS}")
-target_link_libraries(test_models PRIVATE $<LINK_ONLY:HDF5::HDF5>)
+set_source_files_properties(models/files_in_host_test.cpp PROPERTIES INCLUDE_DIRECTORIES "${SPOOL_PACKAGES_INCLUDE_DIRS}")
+target_link_libraries(test_models PRIVATE $<LINK_ONLY:PkgConfig::SPOOL_PACKAGES>)
 
 if(TARGET spool::mpi)
   spool_add_test_program(distributed spool::mpi)
