@@ -186,8 +186,8 @@ class GradientTape::Record {
     if (!source.defined()) return "is an undefined tensor";
     if (!is_float(source.dtype())) return "holds integers, which have no gradient";
     if (find(source) != none) {
-      return "does not reach the target by ops that this tape recorded. For zeros, pass "
-             "{.unconnected_gradients = Unconnected::zero}";
+      return "does not reach the target by ops that this tape recorded. Compute the target after the "
+             "tape is made or, for zeros, pass {.unconnected_gradients = Unconnected::zero}";
     }
     if (watches_unasked(source)) {
       return "was not read while this tape recorded, or has changed since. For zeros, pass "

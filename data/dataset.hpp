@@ -79,6 +79,10 @@ class Dataset {
  public:
   static constexpr Index default_batch_size = 32;
 
+  /// Moving copies too, so no Dataset is ever without its source.
+  Dataset(const Dataset&) = default;
+  Dataset& operator=(const Dataset&) = default;
+
   /// Samples along the first axis of each tensor.
   static Dataset from_tensors(const Tensor& x, const Tensor& y = {}, const Tensor& sample_weight = {});
   /// The same for several inputs or outputs.

@@ -1,32 +1,24 @@
 #include "spool/layers/activation_layers.hpp"
 
-#include <algorithm>
 #include <limits>
 
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/record.hpp"
-#include "spool/layers/families.hpp"
+#include "spool/layers/builtin.hpp"
 
 namespace spool::layers {
 namespace {
 
 using kernels::Function;
 
-class SameShape : public BuiltinLayer {
- public:
-  using BuiltinLayer::BuiltinLayer;
-  Shape output_shape(const Shape& input) const override { return input; }
+BlockPart applying(const kernels::Pointwise& function) {
+  return {.activation = ActivationFunction(function)};
+}
 
- protected:
-  static BlockPart part(const kernels::Pointwise& function) {
-    return {.activation = ActivationFunction(function)};
-  }
-};
-
-class ActivationLayer final : public SameShape {
+class ActivationLayer final : public BuiltinLayer {
  public:
   ActivationLayer(const ActivationFunction& activation, const LayerOptions& options)
-      : SameShape("Activation", options), activation_(activation) {}
+      : BuiltinLayer("Activation", options), activation_(activation) {}
 
   void fields(Fields& field) override { field.required("activation", activation_); }
   std::optional<BlockPart> block_part() const override { return BlockPart{.activation = activation_}; }
@@ -35,59 +27,46 @@ class ActivationLayer final : public SameShape {
   ActivationFunction activation_;
 };
 
-class ReLULayer final : public SameShape {
- public:
-  explicit ReLULayer(const ReLUOptions& options) : SameShape("ReLU", {options.name}), options_(options) {}
+struct ReLULayer final : Builtin<ReLUOptions> {
+  explicit ReLULayer(const ReLUOptions& options = {}) : Builtin("ReLU", options) {}
 
   void fields(Fields& field) override {
     field("max_value", options_.max_value);
-    field("negative_slope", options_.negative_slope);
-    field("threshold", options_.threshold);
+    field("negative_slope", options_.negative_slope, not_negative);
+    field("threshold", options_.threshold, not_negative);
+    not_negative("max_value", limit());
   }
-  void validate() override {
-    expect_not_negative("max_value", limit());
-    expect_not_negative("negative_slope", options_.negative_slope);
-    expect_not_negative("threshold", options_.threshold);
-  }
-
   std::optional<BlockPart> block_part() const override {
     if (options_.threshold != 0) return {};
-    return part({Function::relu, options_.negative_slope, limit()});
+    return applying({Function::relu, options_.negative_slope, limit()});
   }
   Tensor call(const Tensor& x, bool training) const override {
     if (options_.threshold == 0) return run_block_part(x, training);
     return ops::where(pinned(x <= options_.threshold), options_.negative_slope * (x - options_.threshold),
                       ops::map({Function::relu, 0, limit()}, x));
   }
-
- private:
   double limit() const { return options_.max_value.value_or(std::numeric_limits<double>::infinity()); }
-
-  ReLUOptions options_;
 };
 
-/// LeakyReLU and ELU, which each have one parameter.
-class SlopedLayer final : public SameShape {
- public:
-  SlopedLayer(const char* class_name, const char* key, const kernels::Pointwise& function,
-              const std::string& name)
-      : SameShape(class_name, {name}), key_(key), function_(function) {}
+struct LeakyReLULayer final : Builtin<LeakyReLUOptions> {
+  explicit LeakyReLULayer(const LeakyReLUOptions& options = {}) : Builtin("LeakyReLU", options) {}
 
-  void fields(Fields& field) override { field(key_, function_.alpha); }
-  void validate() override {
-    if (function_.function == Function::relu) expect_not_negative(key_, function_.alpha);
+  void fields(Fields& field) override { field("negative_slope", options_.negative_slope, not_negative); }
+  std::optional<BlockPart> block_part() const override {
+    return applying({Function::relu, options_.negative_slope});
   }
-  std::optional<BlockPart> block_part() const override { return part(function_); }
-
- private:
-  const char* key_;
-  kernels::Pointwise function_;
 };
 
-class PReLULayer final : public BuiltinLayer {
+struct ELULayer final : Builtin<ELUOptions> {
+  explicit ELULayer(const ELUOptions& options = {}) : Builtin("ELU", options) {}
+
+  void fields(Fields& field) override { field("alpha", options_.alpha); }
+  std::optional<BlockPart> block_part() const override { return applying({Function::elu, options_.alpha}); }
+};
+
+class PReLULayer final : public Builtin<PReLUOptions> {
  public:
-  explicit PReLULayer(const PReLUOptions& options)
-      : BuiltinLayer("PReLU", {options.name, options.trainable}), options_(options) {}
+  explicit PReLULayer(const PReLUOptions& options = {}) : Builtin("PReLU", options) {}
 
   void fields(Fields& field) override {
     field("alpha_initializer", options_.alpha_initializer);
@@ -96,17 +75,14 @@ class PReLULayer final : public BuiltinLayer {
   }
 
   void build(const Shape& input) override {
-    alpha_ =
-        add_weight("alpha", alpha_shape(input),
-                   {.initializer = options_.alpha_initializer, .regularizer = options_.alpha_regularizer});
+    alpha_ = add_weight("alpha", alpha_shape(input),
+                        {options_.alpha_initializer, true, options_.alpha_regularizer});
   }
   Shape output_shape(const Shape& input) const override {
-    if (alpha_shape(input) != alpha_.shape())
-      fail("its slopes {} do not fit the input {}", alpha_.shape(), input);
-    return input;
+    if (alpha_shape(input) == alpha_.shape()) return input;
+    fail("its slopes {} do not fit the input {}. Make a new layer for another size", alpha_.shape(), input);
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    output_shape(x.shape());
     return ops::relu(x) - alpha_ * ops::relu(-x);
   }
 
@@ -121,44 +97,20 @@ class PReLULayer final : public BuiltinLayer {
     return input.slice(1);
   }
 
-  PReLUOptions options_;
   Variable alpha_;
 };
 
-class SoftmaxLayer final : public BuiltinLayer {
- public:
-  explicit SoftmaxLayer(const SoftmaxOptions& options)
-      : BuiltinLayer("Softmax", {options.name}), axis_(options.axis) {}
-
-  void fields(Fields& field) override { field("axis", axis_); }
-  void validate() override {
-    if (axis_.empty()) fail("needs an axis");
-  }
-
-  void build(const Shape& input) override { rank_ = input.rank(); }
-  Shape output_shape(const Shape& input) const override {
-    for (const Index axis : axis_) normalize_axis("axis", axis, input.rank());
-    if (axis_ != Ints(-1) && input.rank() != rank_)
-      fail("was built for {} axes; received the shape {}", rank_, input);
-    return input;
-  }
-  bool is_samplewise() const override {
-    return std::ranges::none_of(axis_, [&](Index axis) { return axis == 0 || axis == -rank_; });
-  }
+struct SoftmaxLayer final : AcrossAxes {
+  explicit SoftmaxLayer(const SoftmaxOptions& options = {}) : AcrossAxes("Softmax", options) {}
 
   std::optional<BlockPart> block_part() const override {
     if (axis_ != Ints(-1) && axis_ != Ints(rank_ - 1)) return {};
     return BlockPart{.activation = "softmax"};
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    output_shape(x.shape());
     if (axis_.rank() == 1) return ops::softmax(x, static_cast<int>(axis_[0]));
     return ops::exp(x - ops::logsumexp(x, {axis_, true}));
   }
-
- private:
-  Ints axis_;
-  int rank_ = 0;
 };
 
 }  // namespace
@@ -166,21 +118,13 @@ class SoftmaxLayer final : public BuiltinLayer {
 Activation::Activation(const ActivationFunction& activation, const LayerOptions& options)
     : Layer(ActivationLayer(activation, options)) {}
 ReLU::ReLU(const ReLUOptions& options) : Layer(ReLULayer(options)) {}
-LeakyReLU::LeakyReLU(const LeakyReLUOptions& options)
-    : Layer(SlopedLayer("LeakyReLU", "negative_slope", {Function::relu, options.negative_slope},
-                        options.name)) {}
+LeakyReLU::LeakyReLU(const LeakyReLUOptions& options) : Layer(LeakyReLULayer(options)) {}
 PReLU::PReLU(const PReLUOptions& options) : Layer(PReLULayer(options)) {}
-ELU::ELU(const ELUOptions& options)
-    : Layer(SlopedLayer("ELU", "alpha", {Function::elu, options.alpha}, options.name)) {}
+ELU::ELU(const ELUOptions& options) : Layer(ELULayer(options)) {}
 Softmax::Softmax(const SoftmaxOptions& options) : Layer(SoftmaxLayer(options)) {}
 
 Family activation_family() {
-  return {{"Activation", []() -> Layer { return Activation("linear"); }},
-          {"ReLU", blank<ReLU>},
-          {"LeakyReLU", blank<LeakyReLU>},
-          {"PReLU", blank<PReLU>},
-          {"ELU", blank<ELU>},
-          {"Softmax", blank<Softmax>}};
+  return {ActivationLayer({}, {}), ReLULayer(), LeakyReLULayer(), PReLULayer(), ELULayer(), SoftmaxLayer()};
 }
 
 }  // namespace spool::layers

@@ -213,6 +213,13 @@ void Fields::read(const Config& config, const List& list) {
   }
 }
 
+void Fields::check(const List& list) {
+  const Config nothing;
+  Fields fields;
+  fields.source_ = &nothing;
+  list(fields);
+}
+
 const Config* Fields::take(std::string_view key) {
   if (!reading() || !source_->contains(key)) return nullptr;
   taken_.emplace_back(key);

@@ -1,6 +1,6 @@
 #pragma once
 
-// How an object lists its options once, for saving, loading and printing:
+// How an object lists its options once, for checking, saving, loading and printing:
 //
 //     void fields(Fields& field) {
 //       field.required("units", units_);
@@ -87,7 +87,7 @@ class Config {
 inline constexpr int max_json_depth = 200;
 inline constexpr Index max_json_values = 2'000'000;
 
-/// Text past those limits is refused. So are Python's NaN and Infinity, both ways.
+/// What is past those limits is refused, both ways. So are Python's NaN and Infinity.
 Config parse_json(std::string_view text);
 std::string to_json(const Config& config);
 /// JSON on one line, cut short if it is long: for messages.
@@ -177,20 +177,24 @@ class Fields {
   static Config write(const List& list);
   /// A key that `list` does not mention is refused by name, unless it is null, which means "off" in Keras.
   static void read(const Config& config, const List& list);
+  /// Reads nothing, and so only applies the rules.
+  static void check(const List& list);
 
   bool reading() const { return source_ != nullptr; }
 
-  /// An option, which keeps its value if the key is missing.
-  template <class T>
-  void operator()(std::string_view key, T& value) {
+  /// An option, which keeps its value if the key is missing. On reading, each of `rules` is then called with
+  /// the key and the value, to refuse it or to give it its usual form.
+  template <class T, class... Rules>
+  void operator()(std::string_view key, T& value, const Rules&... rules) {
     if (!reading()) return written_.set(key, to_config(value));
     if (const Config* found = take(key)) in_context([&] { return key; }, [&] { from_config(*found, value); });
+    (rules(key, value), ...);
   }
   /// An option whose key must be there.
-  template <class T>
-  void required(std::string_view key, T& value) {
-    if (reading()) source_->at(key);
-    (*this)(key, value);
+  template <class T, class... Rules>
+  void required(std::string_view key, T& value, const Rules&... rules) {
+    if (reading() && !source_->is_null()) source_->at(key);
+    (*this)(key, value, rules...);
   }
   /// An option of Keras's that spool has at one value only: another is refused, and none is written.
   void only(std::string_view key, const Config& value, std::string_view remedy = {});

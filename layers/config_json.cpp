@@ -11,8 +11,18 @@ namespace {
 
 using Json = nlohmann::json;
 
-Config from_library(const Json& json, int depth) {
+void check_depth(int depth) {
   if (depth > max_json_depth) fail("JSON may nest at most {} levels deep", max_json_depth);
+}
+
+/// A value takes many times the memory of its text, so they are counted in the text.
+void check_count(std::string_view text) {
+  const auto count = std::ranges::count_if(text, [](char c) { return c == ',' || c == '[' || c == '{'; });
+  if (count > max_json_values) fail("JSON may hold at most {} values", max_json_values);
+}
+
+Config from_library(const Json& json, int depth) {
+  check_depth(depth);
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_unsigned() && !std::in_range<Index>(json.get<std::uint64_t>()))
     return json.get<double>();
@@ -31,7 +41,8 @@ Config from_library(const Json& json, int depth) {
   return Config::dict(std::move(entries));
 }
 
-Json to_library(const Config& config, bool refuse_non_finite) {
+Json to_library(const Config& config, bool for_file, int depth = 0) {
+  if (for_file) check_depth(depth);
   Json json;
   switch (config.kind()) {
     case Config::Kind::null: break;
@@ -40,16 +51,16 @@ Json to_library(const Config& config, bool refuse_non_finite) {
     case Config::Kind::text: return config.text();
     case Config::Kind::real:
       if (std::isfinite(config.number())) return config.number();
-      if (refuse_non_finite) fail("an option is {}, which JSON cannot hold", config.number());
+      if (for_file) fail("an option is {}, which JSON cannot hold", config.number());
       return fmt::to_string(config.number());
     case Config::Kind::list:
       json = Json::array();
-      for (const Config& item : config.items()) json.push_back(to_library(item, refuse_non_finite));
+      for (const Config& item : config.items()) json.push_back(to_library(item, for_file, depth + 1));
       break;
     case Config::Kind::dict:
       json = Json::object();
       for (std::size_t i = 0; i < config.keys().size(); ++i) {
-        json[config.keys()[i]] = to_library(config.items()[i], refuse_non_finite);
+        json[config.keys()[i]] = to_library(config.items()[i], for_file, depth + 1);
       }
   }
   return json;
@@ -58,18 +69,16 @@ Json to_library(const Config& config, bool refuse_non_finite) {
 }  // namespace
 
 Config parse_json(std::string_view text) try {
-  // A value takes many times the memory of its text, so they are counted first.
-  if (std::ranges::count_if(text, [](char c) { return c == ',' || c == '[' || c == '{'; }) >
-      max_json_values) {
-    fail("JSON may hold at most {} values", max_json_values);
-  }
+  check_count(text);
   return from_library(Json::parse(text), 0);
 } catch (const Json::exception& error) {
   fail("invalid JSON: {:.300}", error.what());
 }
 
 std::string to_json(const Config& config) try {
-  return to_library(config, true).dump(-1, ' ', true);
+  std::string text = to_library(config, true).dump(-1, ' ', true);
+  check_count(text);
+  return text;
 } catch (const Json::exception& error) {
   fail("names must be UTF-8: {}", error.what());
 }

@@ -10,6 +10,10 @@
 
 namespace spool::layers {
 
+/// The handles below, for a rank that is known only at run time. `Options` is that of one of the four kinds.
+template <class Options>
+Layer make_convolution(int rank, Index filters, const Ints& kernel_size, const Options& options);
+
 struct ConvOptions {
   Ints strides = 1;
   Padding padding = Padding::valid;  ///< "causal" is for Conv1D only
@@ -28,7 +32,8 @@ struct ConvOptions {
 /// The kernel is (kernel_size..., channels / groups, filters).
 template <int Rank>
 struct Conv : Layer {
-  Conv(Index filters, const Ints& kernel_size, const ConvOptions& options = {});
+  Conv(Index filters, const Ints& kernel_size, const ConvOptions& options = {})
+      : Layer(make_convolution(Rank, filters, kernel_size, options)) {}
 };
 using Conv1D = Conv<1>;
 using Conv2D = Conv<2>;
@@ -52,7 +57,8 @@ struct ConvTransposeOptions {
 /// The kernel is (kernel_size..., filters, channels).
 template <int Rank>
 struct ConvTranspose : Layer {
-  ConvTranspose(Index filters, const Ints& kernel_size, const ConvTransposeOptions& options = {});
+  ConvTranspose(Index filters, const Ints& kernel_size, const ConvTransposeOptions& options = {})
+      : Layer(make_convolution(Rank, filters, kernel_size, options)) {}
 };
 using Conv1DTranspose = ConvTranspose<1>;
 using Conv2DTranspose = ConvTranspose<2>;
@@ -76,7 +82,9 @@ struct DepthwiseConvOptions {
 /// Filters each channel alone. The kernel is (kernel_size..., channels, depth_multiplier).
 template <int Rank>
 struct DepthwiseConv : Layer {
-  explicit DepthwiseConv(const Ints& kernel_size, const DepthwiseConvOptions& options = {});
+  explicit DepthwiseConv(const Ints& kernel_size, const DepthwiseConvOptions& options = {})
+      : Layer(make_convolution(Rank, 0, kernel_size, options)) {}
+  explicit DepthwiseConv(OneInBraces<Index> kernel_size) : DepthwiseConv(kernel_size[0]) {}
 };
 using DepthwiseConv1D = DepthwiseConv<1>;
 using DepthwiseConv2D = DepthwiseConv<2>;
@@ -101,7 +109,8 @@ struct SeparableConvOptions {
 /// A depthwise convolution, then one of size 1 that mixes the channels.
 template <int Rank>
 struct SeparableConv : Layer {
-  SeparableConv(Index filters, const Ints& kernel_size, const SeparableConvOptions& options = {});
+  SeparableConv(Index filters, const Ints& kernel_size, const SeparableConvOptions& options = {})
+      : Layer(make_convolution(Rank, filters, kernel_size, options)) {}
 };
 using SeparableConv1D = SeparableConv<1>;
 using SeparableConv2D = SeparableConv<2>;

@@ -1,18 +1,17 @@
 #include "spool/layers/core.hpp"
 
 #include "spool/autograd/ops.hpp"
-#include "spool/layers/families.hpp"
+#include "spool/layers/builtin.hpp"
 
 namespace spool::layers {
 namespace {
 
-class DenseLayer final : public BuiltinLayer {
+class DenseLayer final : public Builtin<DenseOptions> {
  public:
-  DenseLayer(Index units, const DenseOptions& options)
-      : BuiltinLayer("Dense", {options.name, options.trainable}), units_(units), options_(options) {}
+  DenseLayer(Index units, const DenseOptions& options) : Builtin("Dense", options), units_(units) {}
 
   void fields(Fields& field) override {
-    field.required("units", units_);
+    field.required("units", units_, positive);
     field("activation", options_.activation);
     field("use_bias", options_.use_bias);
     field("kernel_initializer", options_.kernel_initializer);
@@ -20,15 +19,12 @@ class DenseLayer final : public BuiltinLayer {
     field("kernel_regularizer", options_.kernel_regularizer);
     field("bias_regularizer", options_.bias_regularizer);
   }
-  void validate() override { expect_positive("units", units_); }
 
   void build(const Shape& input) override {
-    kernel_ =
-        add_weight("kernel", {features(input, None), units_},
-                   {.initializer = options_.kernel_initializer, .regularizer = options_.kernel_regularizer});
+    kernel_ = add_weight("kernel", {features(input, None), units_},
+                         {options_.kernel_initializer, true, options_.kernel_regularizer});
     if (!options_.use_bias) return;
-    bias_ = add_weight("bias", {units_},
-                       {.initializer = options_.bias_initializer, .regularizer = options_.bias_regularizer});
+    bias_ = add_weight("bias", {units_}, {options_.bias_initializer, true, options_.bias_regularizer});
   }
   Shape output_shape(const Shape& input) const override {
     features(input, kernel_.shape()[0]);
@@ -44,98 +40,88 @@ class DenseLayer final : public BuiltinLayer {
 
  private:
   static Index features(const Shape& input, Index built_for) {
-    if (input.rank() < 2)
-      fail("the input needs a batch axis and one of features; received the shape {}", input);
+    if (input.rank() < 2) {
+      fail("the input needs a batch axis and one of features; received the shape {}. Use ops::expand_dims",
+           input);
+    }
     return known_size(input, -1, built_for);
   }
 
   Index units_;
-  DenseOptions options_;
   Variable kernel_;
   Variable bias_;
 };
 
-class IdentityLayer final : public BuiltinLayer {
- public:
+struct IdentityLayer final : BuiltinLayer {
   explicit IdentityLayer(const LayerOptions& options) : BuiltinLayer("Identity", options) {}
-
-  Shape output_shape(const Shape& input) const override { return input; }
   std::optional<BlockPart> block_part() const override { return BlockPart{}; }
 };
 
-class RescalingLayer final : public BuiltinLayer {
+class RescalingLayer final : public Builtin<RescalingOptions> {
  public:
-  RescalingLayer(const Numbers& scale, const RescalingOptions& options)
-      : BuiltinLayer("Rescaling", {options.name}), scale_(scale), offset_(options.offset) {}
+  RescalingLayer(Numbers scale, const RescalingOptions& options)
+      : Builtin("Rescaling", options), scale_(std::move(scale)) {}
 
   void fields(Fields& field) override {
     field.required("scale", scale_);
-    field("offset", offset_);
-  }
-  void validate() override {
-    if (!scale_.defined() || !offset_.defined()) fail("scale and offset must be numbers");
+    field("offset", options_.offset);
+    if (!scale_.defined() || !options_.offset.defined()) fail("scale and offset must be numbers");
   }
 
   void build(const Shape& /*input*/) override {
+    const Tensor& offset = options_.offset;
     factor_ = ops::cast(scale_, dtype());
-    term_ = offset_.rank() == 0 && offset_.item() == 0 ? Tensor() : ops::cast(offset_, dtype());
+    term_ = offset.rank() == 0 && offset.item() == 0 ? Tensor() : ops::cast(offset, dtype());
   }
   Shape output_shape(const Shape& input) const override {
-    return broadcast_shapes("offset", broadcast_shapes("scale", input, scale_.shape()), offset_.shape());
+    return broadcast_shapes("offset", broadcast_shapes("scale", input, scale_.shape()), term_.shape());
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     return term_.defined() ? x * factor_ + term_ : x * factor_;
   }
 
  private:
-  Tensor scale_;
-  Tensor offset_;
-  Tensor factor_;  // the same two in the layer's dtype
+  Numbers scale_;
+  Tensor factor_;  // the scale and the offset in the layer's dtype
   Tensor term_;
 };
 
-class DropoutLayer final : public BuiltinLayer {
+class DropoutLayer final : public Builtin<DropoutOptions> {
  public:
-  /// `spatial_rank` is 0 for plain dropout.
-  DropoutLayer(int spatial_rank, double rate, const DropoutOptions& options)
-      : BuiltinLayer(spatial_rank == 0 ? "Dropout" : fmt::format("SpatialDropout{}D", spatial_rank),
-                     {options.name}),
-        spatial_rank_(spatial_rank),
-        rate_(rate),
-        options_(options) {
-    if (spatial_rank > 0) options_.noise_shape = Shape{None} + Shape::filled(spatial_rank, 1) + Shape{None};
+  /// `rank` is that of spatial dropout, or 0.
+  explicit DropoutLayer(int rank, double rate = 0, const DropoutOptions& options = {})
+      : Builtin(rank == 0 ? "Dropout" : fmt::format("SpatialDropout{}D", rank), options),
+        rank_(rank),
+        rate_(rate) {
+    if (rank > 0) options_.noise_shape = Shape{None} + Shape::filled(rank, 1) + Shape{None};
   }
 
   void fields(Fields& field) override {
     field.required("rate", rate_);
     field("seed", options_.seed);
-    if (spatial_rank_ > 0) field.ignore("trainable");  // Keras's SpatialDropout rejects it
-    if (spatial_rank_ > 1) channels_last(field);
-    if (spatial_rank_ == 0 && (field.reading() || !options_.noise_shape.empty())) {
+    if (rank_ > 0) field.ignore("trainable");  // Keras's SpatialDropout rejects it
+    if (rank_ > 1) channels_last(field);
+    if (rank_ == 0 && (field.reading() || !options_.noise_shape.empty())) {
       field("noise_shape", options_.noise_shape);
     }
-  }
-  void validate() override {
     if (!(rate_ >= 0 && rate_ < 1)) fail("rate must be at least 0 and below 1; received {}", rate_);
   }
 
   void build(const Shape& /*input*/) override { seeds_ = add_seed_generator(options_.seed); }
   Shape output_shape(const Shape& input) const override {
-    if (spatial_rank_ > 0) expect_spatial_rank(input, spatial_rank_);
+    if (rank_ > 0) expect_spatial_rank(input, rank_);
     if (broadcast_shapes("noise_shape", input, options_.noise_shape).rank() != input.rank()) {
       fail("noise_shape {} has more axes than the input {}", options_.noise_shape, input);
     }
     return input;
   }
   Tensor call(const Tensor& x, bool training) const override {
-    if (spatial_rank_ > 0) expect_spatial_rank(x.shape(), spatial_rank_);
     return training && rate_ > 0 ? random::dropout(x, rate_, {options_.noise_shape, seeds_.next()}) : x;
   }
 
  private:
-  int spatial_rank_;
+  int rank_;
   double rate_;
-  DropoutOptions options_;
   random::SeedGenerator seeds_{0};
 };
 
@@ -155,13 +141,10 @@ template struct SpatialDropout<2>;
 template struct SpatialDropout<3>;
 
 Family core_family() {
-  return {{"Dense", blank<Dense, 1>},
-          {"Identity", blank<Identity>},
-          {"Rescaling", blank<Rescaling, 1>},
-          {"Dropout", blank<Dropout, 0>},
-          {"SpatialDropout1D", blank<SpatialDropout1D, 0>},
-          {"SpatialDropout2D", blank<SpatialDropout2D, 0>},
-          {"SpatialDropout3D", blank<SpatialDropout3D, 0>}};
+  return {DenseLayer(1, {}),     IdentityLayer(LayerOptions()),
+          RescalingLayer(1, {}), DropoutLayer(0),
+          DropoutLayer(1),       DropoutLayer(2),
+          DropoutLayer(3)};
 }
 
 }  // namespace spool::layers

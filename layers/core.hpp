@@ -44,6 +44,7 @@ struct RescalingOptions {
 /// `x * scale + offset`.
 struct Rescaling : Layer {
   explicit Rescaling(const Numbers& scale, const RescalingOptions& options = {});
+  explicit Rescaling(OneInBraces<double> scale) : Rescaling(Numbers{scale[0]}) {}
 };
 
 struct DropoutOptions {

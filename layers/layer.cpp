@@ -35,6 +35,7 @@ template <class Use>
 auto build_for(LayerBase& layer, const std::vector<Shape>& shapes, DType dtype, const Use& first_use) {
   State& state = layer.state();
   if (shapes.empty()) fail("{}: needs at least one input", layer.title());
+  const std::scoped_lock lock(state.mutex);
   if (state.built) return in_layer(layer, first_use);
 
   const std::optional<DType> chosen_dtype = state.dtype;
@@ -48,11 +49,12 @@ auto build_for(LayerBase& layer, const std::vector<Shape>& shapes, DType dtype, 
     if (std::ranges::any_of(state.parts, [](const State::Part& part) { return !part.layer.built(); })) {
       in_layer(layer, [&] { detail::shapes_by_calling(layer, shapes); });
     }
+    auto result = in_layer(layer, first_use);
     state.built = true;
-    return in_layer(layer, first_use);
+    return result;
   } catch (...) {
-    if (state.role == Role::model && state.built) throw;  // its layers are built, whatever went wrong after
-    state.building = state.built = false;
+    state.building = false;
+    if (state.built) throw;  // a model is, once it has connected its layers
     state.dtype = chosen_dtype;
     state.weights.clear();
     state.generators.clear();
@@ -61,16 +63,17 @@ auto build_for(LayerBase& layer, const std::vector<Shape>& shapes, DType dtype, 
   }
 }
 
+bool no_use() { return true; }
+
 template <class Value>
 Value only_output(const LayerBase& layer, std::vector<Value> outputs) {
-  if (outputs.size() != 1)
-    fail("{}: has {} outputs; use call() to get them all", layer.title(), outputs.size());
-  return std::move(outputs.front());
+  if (outputs.size() == 1) return std::move(outputs.front());
+  fail("{}: has {} outputs; use call() to get them all", layer.title(), outputs.size());
 }
 
 std::shared_ptr<const LayerCall> expect_call(const LayerBase& layer) {
   std::shared_ptr<const LayerCall> call = detail::first_call(layer);
-  if (!call) fail("{}: is in no model yet, so it has no symbolic input or output", layer.title());
+  if (!call) fail("{}: has no symbolic input or output until it is in a model with an Input", layer.title());
   return call;
 }
 
@@ -162,7 +165,7 @@ SymbolicTensor Layer::output() const {
 }
 
 void Layer::build(const Shape& input_shape, DType dtype) const {
-  build_for(*base_, {input_shape}, dtype, [] {});
+  build_for(*base_, {input_shape}, dtype, no_use);
 }
 
 bool Layer::built() const { return base_->state().built; }
@@ -214,7 +217,7 @@ void Layer::set_weights(const std::vector<Tensor>& values) const {
   const std::vector<Variable> variables = weights();
   if (values.size() != variables.size()) {
     fail("{}: has {} weights{}; set_weights received {}", base_->title(), variables.size(),
-         built() ? "" : ", as it is not built yet", values.size());
+         built() ? "" : " until it has an Input or has seen data", values.size());
   }
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (values[i].defined() && values[i].shape() == variables[i].shape()) continue;
@@ -272,7 +275,7 @@ Layer Layer::clone(std::optional<DType> dtype) const {
   if (original.built && !state.built) {
     const detail::BlankWeights blank(max_elements);
     state.original = &original;
-    build_for(*result.base_, original.input_shapes, result.dtype(), [] {});
+    build_for(*result.base_, original.input_shapes, result.dtype(), no_use);
     state.original = nullptr;
     for (std::size_t i = 0; i < state.weights.size(); ++i) {
       const Variable& from = original.weights.at(i).variable;

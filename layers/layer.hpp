@@ -41,16 +41,24 @@ struct WeightOptions {
   std::optional<DType> dtype{};  ///< the layer's, if not given
 };
 
+/// `{2}`. Without an overload for it, `MaxPooling1D({2})` could also mean a copy of `MaxPooling1D{2}`.
+template <class T>
+using OneInBraces = const T (&)[1];  // NOLINT(modernize-avoid-c-arrays): no class binds as closely
+
 /// A handle to a layer: a copy shares the weights, and clone() does not.
 ///
 /// A layer is built, which makes its weights, when it first sees an input. Its dtype is float64 if that
-/// input is, and else float32; later inputs are cast to it. A built layer may be called from several threads.
+/// input is, and else float32; later inputs are cast to it. Several threads may call it for inference,
+/// also the first time.
 class Layer {
  public:
   /// Takes over a layer of your own: `Layer scale = Scale();`.
   template <std::derived_from<LayerBase> T>
   Layer(T&& layer)  // NOLINT(bugprone-forwarding-reference-overload): a reference type derives from nothing
       : Layer(std::make_shared<T>(std::forward<T>(layer)), &copy_of<T>) {}
+  /// Moving copies too, so no handle is ever empty.
+  Layer(const Layer&) = default;
+  Layer& operator=(const Layer&) = default;
 
   /// Computes the only output.
   Tensor operator()(const Tensor& input, const CallOptions& options = {}) const;
@@ -126,14 +134,6 @@ std::string to_string(const Layer& layer);
 
 /// One use of a layer in a graph.
 struct LayerCall {
-  LayerCall(Layer called, std::vector<SymbolicTensor> arguments, std::vector<Shape> results,
-            DType result_dtype)
-      : layer(std::move(called)),
-        inputs(std::move(arguments)),
-        shapes(std::move(results)),
-        dtype(result_dtype) {}
-  LayerCall(const LayerCall&) = delete;
-  LayerCall& operator=(const LayerCall&) = delete;
   ~LayerCall();
 
   Layer layer;
@@ -224,31 +224,6 @@ class LayerBase {
 
  private:
   std::unique_ptr<State> state_;
-};
-
-/// The base of the layers that Keras has too.
-class BuiltinLayer : public LayerBase {
- public:
-  BuiltinLayer(std::string class_name, const LayerOptions& options);
-
-  std::string class_name() const override { return class_name_; }
-  std::string keras_module() const override { return "keras.layers"; }
-  bool is_samplewise() const override { return true; }
-  void build_all(std::span<const Shape> inputs) override;
-  std::vector<Shape> output_shapes(std::span<const Shape> inputs) const override;
-
- protected:
-  /// Refuses an input without `spatial_rank` axes between those of the batch and the channels.
-  static void expect_spatial_rank(const Shape& input, int spatial_rank);
-  /// The size of `axis`, which must be known, and equal `built_for` unless that is None.
-  static Index known_size(const Shape& input, int axis, Index built_for = None);
-  /// Lists Keras's `data_format`, which must be "channels_last".
-  static void channels_last(Fields& field);
-  static void expect_positive(std::string_view option, Index value);
-  static void expect_not_negative(std::string_view option, double value);
-
- private:
-  std::string class_name_;
 };
 
 }  // namespace spool

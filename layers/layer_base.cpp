@@ -31,12 +31,6 @@ std::string unqualified_name(const std::type_info& type) {
   return name.substr(name.rfind(':') + 1);
 }
 
-template <class Value>
-const Value& only_input(std::span<const Value> inputs) {
-  if (inputs.size() != 1) fail("takes one input; received {}", inputs.size());
-  return inputs.front();
-}
-
 void expect_building(const LayerBase::State& state, std::string_view function) {
   if (!state.building) fail("{} belongs in a layer's build(), not in its constructor or call()", function);
 }
@@ -82,13 +76,25 @@ std::string detail::snake_case(std::string_view class_name) {
   return lower_case(name);
 }
 
+std::string detail::numbered(const std::string& stem, Index number) {
+  return number == 0 ? stem : fmt::format("{}_{}", stem, number);
+}
+
 std::string detail::automatic_name(std::string_view class_name) {
   static std::mutex mutex;
   static std::map<std::string, Index> counts;
   const std::string stem = snake_case(class_name);
   const std::scoped_lock lock(mutex);
-  const Index count = counts[stem]++;
-  return count == 0 ? stem : fmt::format("{}_{}", stem, count);
+  return numbered(stem, counts[stem]++);
+}
+
+void detail::refuse_channels_first(const Shape& images, std::string_view otherwise) {
+  if (images.rank() != 4 || (images[1] != 1 && images[1] != 3) || images[2] != images[3] || images[3] < 16)
+    return;
+  fail(
+      "the input {} seems to have its channels first, and they go last; start the model with "
+      "Permute({{2, 3, 1}}), or transpose the data{}",
+      images, otherwise);
 }
 
 void detail::all_fields(LayerBase& layer, Fields& field) {
@@ -162,7 +168,7 @@ void LayerBase::build_all(std::span<const Shape> inputs) {
 
 std::vector<Tensor> LayerBase::call_all(std::span<const Tensor> inputs, bool training) const {
   std::vector<Tensor> outputs;
-  outputs.push_back(call(only_input(inputs), training));
+  outputs.push_back(call(detail::only_input(inputs), training));
   return outputs;
 }
 
@@ -235,47 +241,6 @@ random::SeedGenerator LayerBase::add_seed_generator(std::optional<Index> seed) {
   expect_building(*state_, "add_seed_generator");
   if (state_->original != nullptr) seed = 0;  // a clone takes its state from the original, and draws nothing
   return state_->generators.emplace_back(seed ? static_cast<std::uint64_t>(*seed) : random::new_seed());
-}
-
-BuiltinLayer::BuiltinLayer(std::string class_name, const LayerOptions& options)
-    : LayerBase(options), class_name_(std::move(class_name)) {}
-
-void BuiltinLayer::build_all(std::span<const Shape> inputs) { build(only_input(inputs)); }
-
-std::vector<Shape> BuiltinLayer::output_shapes(std::span<const Shape> inputs) const {
-  return {output_shape(only_input(inputs))};
-}
-
-void BuiltinLayer::expect_spatial_rank(const Shape& input, int spatial_rank) {
-  if (input.rank() == spatial_rank + 2) return;
-  constexpr std::array axes{"steps", "height, width", "depth, height, width"};
-  fail("the input must have the {} axes (batch, {}, channels); received the shape {}", spatial_rank + 2,
-       axes.at(static_cast<std::size_t>(spatial_rank - 1)), input);
-}
-
-Index BuiltinLayer::known_size(const Shape& input, int axis, Index built_for) {
-  if (axis < -input.rank() || axis >= input.rank()) fail("the input {} has no axis {}", input, axis);
-  if (input[axis] == None) fail("the size of axis {} must be known; received the shape {}", axis, input);
-  if (built_for != None && input[axis] != built_for) {
-    fail("was built for size {} on axis {}; received the shape {}", built_for, axis, input);
-  }
-  return input[axis];
-}
-
-void BuiltinLayer::channels_last(Fields& field) {
-  // It is written, since Keras would otherwise take the default from the user's settings.
-  std::string format = "channels_last";
-  if (!field.reading()) return field("data_format", format);
-  field.only("data_format", format,
-             R"(Build the model again in Keras with "channels_last", and copy the weights with set_weights)");
-}
-
-void BuiltinLayer::expect_positive(std::string_view option, Index value) {
-  if (value <= 0 || value > INT32_MAX) fail("{} must be positive and below 2^31; received {}", option, value);
-}
-
-void BuiltinLayer::expect_not_negative(std::string_view option, double value) {
-  if (!(value >= 0)) fail("{} must not be negative; received {}", option, value);
 }
 
 }  // namespace spool

@@ -2,7 +2,9 @@
 
 // What spool keeps for each layer, and the parts of the layer machinery that models and files use.
 
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -32,8 +34,9 @@ struct LayerBase::State {
   bool trainable = true;
   std::optional<DType> dtype;
 
+  std::recursive_mutex mutex;  ///< held to build the layer, and to note a use of it
   bool building = false;
-  bool built = false;
+  std::atomic<bool> built = false;
   std::vector<Shape> input_shapes;
   std::vector<Weight> weights;  ///< those that learn come first
   std::vector<Part> parts;
@@ -57,9 +60,20 @@ decltype(auto) in_layer(const LayerBase& layer, const Action& action) {
   return in_context([&] { return layer.title(); }, action);
 }
 
+template <class Value>
+const Value& only_input(std::span<const Value> inputs) {
+  if (inputs.size() != 1) fail("takes one input; received {}", inputs.size());
+  return inputs.front();
+}
+
+/// Refuses the shape of square images whose one or three channels come before their height.
+void refuse_channels_first(const Shape& images, std::string_view otherwise = {});
+
 /// Keras's spelling of a class in names and weight files: "conv2d_transpose", "re_lu".
 std::string snake_case(std::string_view class_name);
-/// "dense", then "dense_1", and so on, over the whole process.
+/// "dense" for 0, then "dense_1", and so on.
+std::string numbered(const std::string& stem, Index number);
+/// The class's next such name, over the whole process.
 std::string automatic_name(std::string_view class_name);
 
 /// Lists the options that all layers have, then the layer's own.

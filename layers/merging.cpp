@@ -3,27 +3,22 @@
 #include <algorithm>
 
 #include "spool/autograd/ops.hpp"
-#include "spool/layers/families.hpp"
+#include "spool/layers/builtin.hpp"
 #include "spool/layers/layer_state.hpp"
 
 namespace spool::layers {
 namespace {
 
-class Merge : public BuiltinLayer {
- public:
-  Merge(std::string class_name, const LayerOptions& options) : BuiltinLayer(std::move(class_name), options) {
-    state().role = detail::Role::merge;
-  }
-  void build_all(std::span<const Shape> /*inputs*/) override {}
-};
-
-class ElementwiseMerge final : public Merge {
+class ElementwiseMerge final : public BuiltinLayer {
  public:
   using Combine = Tensor (*)(const Operand&, const Operand&);
 
-  ElementwiseMerge(const char* class_name, Combine combine, const LayerOptions& options,
-                   bool averages = false)
-      : Merge(class_name, options), combine_(combine), averages_(averages) {}
+  ElementwiseMerge(std::string_view class_name, Combine combine, const LayerOptions& options = {})
+      : BuiltinLayer(std::string(class_name), options),
+        combine_(combine),
+        averages_(class_name == "Average") {
+    state().role = detail::Role::merge;
+  }
 
   std::vector<Shape> output_shapes(std::span<const Shape> inputs) const override {
     expect_count(inputs.size());
@@ -61,18 +56,19 @@ class ElementwiseMerge final : public Merge {
   bool averages_;
 };
 
-class ConcatenateLayer final : public Merge {
+class ConcatenateLayer final : public Builtin<ConcatenateOptions> {
  public:
-  explicit ConcatenateLayer(const ConcatenateOptions& options)
-      : Merge("Concatenate", {options.name}), axis_(options.axis) {}
+  explicit ConcatenateLayer(const ConcatenateOptions& options = {}) : Builtin("Concatenate", options) {
+    state().role = detail::Role::merge;
+  }
 
-  void fields(Fields& field) override { field("axis", axis_); }
-  bool is_samplewise() const override { return axis_ != 0 && axis_ != -rank_; }
+  void fields(Fields& field) override { field("axis", options_.axis); }
+  bool is_samplewise() const override { return options_.axis != 0 && options_.axis != -rank_; }
 
   void build_all(std::span<const Shape> inputs) override { rank_ = inputs.front().rank(); }
   std::vector<Shape> output_shapes(std::span<const Shape> inputs) const override {
     Shape shape = inputs.front();
-    const int joined = normalize_axis("axis", axis_, shape.rank());
+    const int joined = normalize_axis("axis", options_.axis, shape.rank());
     for (const Shape& input : inputs.subspan(1)) {
       bool fits = input.rank() == shape.rank();
       for (int axis = 0; fits && axis < shape.rank(); ++axis) {
@@ -81,17 +77,16 @@ class ConcatenateLayer final : public Merge {
         if (axis != joined) shape[axis] = std::max(shape[axis], input[axis]);
         if (axis == joined) shape[axis] = known ? shape[axis] + input[axis] : None;
       }
-      if (!fits)
-        fail("the inputs may differ only on axis {}; received {} and {}", axis_, inputs.front(), input);
+      if (fits) continue;
+      fail("the inputs may differ only on axis {}; received {} and {}", options_.axis, inputs.front(), input);
     }
     return {shape};
   }
   std::vector<Tensor> call_all(std::span<const Tensor> inputs, bool /*training*/) const override {
-    return {ops::concatenate({inputs.begin(), inputs.end()}, axis_)};
+    return {ops::concatenate({inputs.begin(), inputs.end()}, options_.axis)};
   }
 
  private:
-  int axis_;
   int rank_ = 0;
 };
 
@@ -102,19 +97,16 @@ Subtract::Subtract(const LayerOptions& options)
     : Layer(ElementwiseMerge("Subtract", ops::subtract, options)) {}
 Multiply::Multiply(const LayerOptions& options)
     : Layer(ElementwiseMerge("Multiply", ops::multiply, options)) {}
-Average::Average(const LayerOptions& options) : Layer(ElementwiseMerge("Average", ops::add, options, true)) {}
+Average::Average(const LayerOptions& options) : Layer(ElementwiseMerge("Average", ops::add, options)) {}
 Maximum::Maximum(const LayerOptions& options) : Layer(ElementwiseMerge("Maximum", ops::maximum, options)) {}
 Minimum::Minimum(const LayerOptions& options) : Layer(ElementwiseMerge("Minimum", ops::minimum, options)) {}
 Concatenate::Concatenate(const ConcatenateOptions& options) : Layer(ConcatenateLayer(options)) {}
 
 Family merging_family() {
-  return {{"Add", blank<Add>},
-          {"Subtract", blank<Subtract>},
-          {"Multiply", blank<Multiply>},
-          {"Average", blank<Average>},
-          {"Maximum", blank<Maximum>},
-          {"Minimum", blank<Minimum>},
-          {"Concatenate", blank<Concatenate>}};
+  using Merge = ElementwiseMerge;
+  return {Merge("Add", ops::add),     Merge("Subtract", ops::subtract), Merge("Multiply", ops::multiply),
+          Merge("Average", ops::add), Merge("Maximum", ops::maximum),   Merge("Minimum", ops::minimum),
+          ConcatenateLayer()};
 }
 
 }  // namespace spool::layers

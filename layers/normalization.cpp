@@ -5,7 +5,7 @@
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/kernels/group_norm.hpp"
-#include "spool/layers/families.hpp"
+#include "spool/layers/builtin.hpp"
 #include "spool/layers/layer_state.hpp"
 
 namespace spool::layers {
@@ -54,11 +54,11 @@ template <class Options>
 class Affine : public AlongAxes {
  public:
   Affine(const char* class_name, const Options& options)
-      : AlongAxes(class_name, {options.name, options.trainable}), options_(options) {}
+      : AlongAxes(class_name, options), options_(options) {}
 
   void fields(Fields& field) override {
-    field("axis", options_.axis);
-    field("epsilon", options_.epsilon);
+    field("axis", options_.axis, not_empty);
+    field("epsilon", options_.epsilon, not_negative);
     field("center", options_.center);
     field("scale", options_.scale);
     field("beta_initializer", options_.beta_initializer);
@@ -66,22 +66,14 @@ class Affine : public AlongAxes {
     field("beta_regularizer", options_.beta_regularizer);
     field("gamma_regularizer", options_.gamma_regularizer);
   }
-  void validate() override {
-    expect_not_negative("epsilon", options_.epsilon);
-    if (Ints(options_.axis).empty()) fail("needs an axis");
-  }
 
   void build(const Shape& input) override {
     const Shape shape = choose_axes(input, options_.axis);
     if (options_.scale) {
-      gamma_ =
-          add_weight("gamma", shape,
-                     {.initializer = options_.gamma_initializer, .regularizer = options_.gamma_regularizer});
+      gamma_ = add_weight("gamma", shape, {options_.gamma_initializer, true, options_.gamma_regularizer});
     }
     if (options_.center) {
-      beta_ =
-          add_weight("beta", shape,
-                     {.initializer = options_.beta_initializer, .regularizer = options_.beta_regularizer});
+      beta_ = add_weight("beta", shape, {options_.beta_initializer, true, options_.beta_regularizer});
     }
   }
 
@@ -120,7 +112,7 @@ class Affine : public AlongAxes {
 
 class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
  public:
-  explicit BatchNormalizationLayer(const BatchNormalizationOptions& options)
+  explicit BatchNormalizationLayer(const BatchNormalizationOptions& options = {})
       : Affine("BatchNormalization", options) {}
 
   void fields(Fields& field) override {
@@ -130,11 +122,9 @@ class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
     field("moving_variance_initializer", options_.moving_variance_initializer);
     field.only("renorm", false);
     for (const char* key : {"synchronized", "renorm_clipping", "renorm_momentum"}) field.ignore(key);
-  }
-  void validate() override {
-    Affine::validate();
-    if (!(options_.momentum >= 0 && options_.momentum <= 1))
+    if (!(options_.momentum >= 0 && options_.momentum <= 1)) {
       fail("momentum must be from 0 to 1; received {}", options_.momentum);
+    }
   }
 
   void build(const Shape& input) override {
@@ -145,27 +135,20 @@ class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
   }
 
   Tensor call(const Tensor& x, bool training) const override {
-    output_shape(x.shape());
-    const auto swapped = [&](const Tensor& y) {
-      return block_part() ? y : ops::swapaxes(y, options_.axis, -1);
-    };
-    Tensor channels_last = swapped(x);
+    if (block_part()) return run_block_part(x, training);
+    Tensor swapped = ops::swapaxes(x, options_.axis, -1);
     ops::Block block;
-    fill_block(channels_last, block, training);
-    return swapped(ops::block(channels_last, block));
+    fill_block(swapped, block, training);
+    return ops::swapaxes(ops::block(swapped, block), options_.axis, -1);
   }
   std::optional<BlockPart> block_part() const override {
     if (axes_ != Ints(spread_.rank() - 1)) return {};
     return BlockPart{BlockPart::Stage::norm};
   }
   void fill_block(Tensor& /*x*/, ops::Block& block, bool training) const override {
-    block.norm = {gamma_,
-                  beta_,
-                  moving_mean_,
-                  moving_variance_,
-                  options_.momentum,
-                  options_.epsilon,
-                  training && trainable()};
+    const bool measures = training && trainable();
+    block.norm = {gamma_,           beta_,   moving_mean_, moving_variance_, options_.momentum,
+                  options_.epsilon, measures};
   }
 
  private:
@@ -173,9 +156,8 @@ class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
   Variable moving_variance_;
 };
 
-class LayerNormalizationLayer final : public Affine<LayerNormalizationOptions> {
- public:
-  explicit LayerNormalizationLayer(const LayerNormalizationOptions& options)
+struct LayerNormalizationLayer final : Affine<LayerNormalizationOptions> {
+  explicit LayerNormalizationLayer(const LayerNormalizationOptions& options = {})
       : Affine("LayerNormalization", options) {}
 
   void fields(Fields& field) override {
@@ -183,23 +165,19 @@ class LayerNormalizationLayer final : public Affine<LayerNormalizationOptions> {
     field.only("rms_scaling", false);
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    output_shape(x.shape());
     return can_fuse(x) ? fused(x, 1, 1) : scaled_and_shifted(standardized(x, axes_));
   }
 };
 
 class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
  public:
-  explicit GroupNormalizationLayer(const GroupNormalizationOptions& options)
+  explicit GroupNormalizationLayer(const GroupNormalizationOptions& options = {})
       : Affine("GroupNormalization", options) {}
 
   void fields(Fields& field) override {
     field("groups", options_.groups);
     Affine::fields(field);
-  }
-  void validate() override {
-    Affine::validate();
-    if (options_.groups != -1) expect_positive("groups", options_.groups);
+    if (options_.groups != -1) positive("groups", options_.groups);
     // Keras mixes up the axes of its groups for the others.
     if (options_.axis < 1 && options_.axis != -1)
       fail("axis must be -1, or count from 1; received {}", options_.axis);
@@ -215,7 +193,7 @@ class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
       fail("groups must divide the input's {} channels; received {}", channels, groups_);
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    const Shape shape = output_shape(x.shape());
+    const Shape& shape = x.shape();
     const auto axis = static_cast<int>(axes_[0]);
     const Shape grouped{shape[0], shape.slice(1, axis).size(), groups_, shape.slice(axis).size() / groups_};
     if (can_fuse(x)) return fused(x, grouped[1], groups_);
@@ -226,18 +204,34 @@ class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
   Index groups_ = 1;
 };
 
+struct UnitNormalizationLayer final : AcrossAxes {
+  explicit UnitNormalizationLayer(const UnitNormalizationOptions& options = {})
+      : AcrossAxes("UnitNormalization", options) {}
+
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    constexpr double least_length = 1e-12;
+    const Tensor squares = ops::sum(ops::square(x), {.axis = axis_, .keepdims = true});
+    return x * ops::rsqrt(ops::maximum(squares, least_length * least_length));
+  }
+};
+
 class NormalizationLayer final : public AlongAxes {
  public:
-  explicit NormalizationLayer(const NormalizationOptions& options)
-      : AlongAxes("Normalization", {options.name}), options_(options) {}
+  explicit NormalizationLayer(const NormalizationOptions& options = {})
+      : AlongAxes("Normalization", options), options_(options) {}
 
   void fields(Fields& field) override {
     field("axis", options_.axis);
-    field("mean", options_.mean);
-    field("variance", options_.variance);
+    // Keras wants the two in one shape.
+    const auto written = [&](const Tensor& values, const Tensor& other) {
+      if (field.reading() || !values.defined()) return values;
+      return ops::broadcast_to(values, broadcast_shapes("mean and variance", values.shape(), other.shape()));
+    };
+    Tensor mean = written(options_.mean, options_.variance);
+    Tensor variance = written(options_.variance, options_.mean);
+    field("mean", field.reading() ? options_.mean : mean);
+    field("variance", field.reading() ? options_.variance : variance);
     field("invert", options_.invert);
-  }
-  void validate() override {
     if (options_.mean.defined() != options_.variance.defined())
       fail("needs both mean and variance, or neither");
   }
@@ -247,8 +241,7 @@ class NormalizationLayer final : public AlongAxes {
     if (!options_.mean.defined()) {
       mean_ = add_weight("mean", shape, {"zeros", false});
       variance_ = add_weight("variance", shape, {"ones", false});
-      add_weight("count", {},
-                 {.initializer = "zeros", .trainable = false, .dtype = DType::int32});  // Keras's, unused
+      add_weight("count", {}, {"zeros", false, {}, DType::int32});  // Keras's, unused
       return;
     }
     // They stay as small as they were given, and broadcast from the last of the axes.
@@ -266,7 +259,6 @@ class NormalizationLayer final : public AlongAxes {
   }
 
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    output_shape(x.shape());
     const Tensor mean = mean_.defined() ? spread(mean_) : fixed_mean_;
     const Tensor stddev =
         ops::maximum(ops::sqrt(mean_.defined() ? spread(variance_) : fixed_variance_), 1e-7);
@@ -316,6 +308,8 @@ LayerNormalization::LayerNormalization(const LayerNormalizationOptions& options)
     : Layer(LayerNormalizationLayer(options)) {}
 GroupNormalization::GroupNormalization(const GroupNormalizationOptions& options)
     : Layer(GroupNormalizationLayer(options)) {}
+UnitNormalization::UnitNormalization(const UnitNormalizationOptions& options)
+    : Layer(UnitNormalizationLayer(options)) {}
 Normalization::Normalization(const NormalizationOptions& options) : Layer(NormalizationLayer(options)) {}
 
 void Normalization::adapt(const Tensor& data) const {
@@ -324,10 +318,8 @@ void Normalization::adapt(const Tensor& data) const {
 }
 
 Family normalization_family() {
-  return {{"BatchNormalization", blank<BatchNormalization>},
-          {"LayerNormalization", blank<LayerNormalization>},
-          {"GroupNormalization", blank<GroupNormalization>},
-          {"Normalization", blank<Normalization>}};
+  return {BatchNormalizationLayer(), LayerNormalizationLayer(), GroupNormalizationLayer(),
+          UnitNormalizationLayer(), NormalizationLayer()};
 }
 
 }  // namespace spool::layers

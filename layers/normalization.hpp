@@ -66,6 +66,16 @@ struct GroupNormalization : Layer {
   explicit GroupNormalization(Index groups) : GroupNormalization(GroupNormalizationOptions{groups}) {}
 };
 
+struct UnitNormalizationOptions {
+  Ints axis = -1;  ///< those that the length is taken over
+  std::string name{};
+};
+
+/// Scales each vector to a Euclidean length of 1. One of zeros stays so.
+struct UnitNormalization : Layer {
+  explicit UnitNormalization(const UnitNormalizationOptions& options = {});
+};
+
 struct NormalizationOptions {
   Ints axis = -1;  ///< those whose entries have statistics of their own; `{}` for one pair in all
   Numbers mean{};  ///< give both, or neither and call adapt()

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/layers/builtin.hpp"
 #include "spool/layers/layer_state.hpp"
 #include "spool/tensor/names.hpp"
 
@@ -35,10 +36,10 @@ constexpr std::array functions{
     Function{"Tanh", nullptr, ops::tanh},
 };
 
-class Operation final : public BuiltinLayer {
+class Operation final : public layers::BuiltinLayer {
  public:
   Operation(const Function& function, std::vector<Tensor> constants, const std::string& name)
-      : BuiltinLayer(std::string(function.class_name), {name}),
+      : BuiltinLayer(std::string(function.class_name), LayerOptions{name}),
         function_(function),
         given_(std::move(constants)) {
     state().role = detail::Role::operation;
@@ -63,6 +64,10 @@ class Operation final : public BuiltinLayer {
         std::ranges::all_of(given_, [&](const Tensor& x) { return x.rank() < rank || x.shape()[0] == 1; });
   }
   bool is_samplewise() const override { return samplewise_; }
+  std::optional<BlockPart> block_part() const override {
+    if (function_.binary != ops::add) return {};
+    return BlockPart{BlockPart::Stage::residual};
+  }
 
   std::vector<Shape> output_shapes(std::span<const Shape> inputs) const override {
     const auto count = std::ranges::count(given_, false, &Tensor::defined);
@@ -85,14 +90,14 @@ class Operation final : public BuiltinLayer {
   bool samplewise_ = false;
 };
 
-SymbolicTensor apply(const char* op, const SymbolicTensor& x1, const SymbolicTensor& x2) {
-  return detail::make_operation(op, {Config(), Config()})({x1, x2});
-}
-SymbolicTensor apply(const char* op, const SymbolicTensor& x1, double x2) {
-  return detail::make_operation(op, {Config(), x2})(x1);
-}
-SymbolicTensor apply(const char* op, double x1, const SymbolicTensor& x2) {
-  return detail::make_operation(op, {x1, Config()})(x2);
+SymbolicTensor apply(const char* class_name, std::initializer_list<SymbolicOperand> operands) {
+  std::vector<Config> constants;
+  std::vector<SymbolicTensor> inputs;
+  for (const SymbolicOperand& operand : operands) {
+    constants.push_back(operand.tensor ? Config() : Config(operand.number));
+    if (operand.tensor) inputs.push_back(*operand.tensor);
+  }
+  return detail::make_operation(class_name, constants)(inputs);
 }
 
 }  // namespace
@@ -120,26 +125,18 @@ std::vector<Config> detail::operation_arguments(const Layer& operation) {
   return arguments;
 }
 
-SymbolicTensor operator+(const SymbolicTensor& x1, const SymbolicTensor& x2) { return apply("Add", x1, x2); }
-SymbolicTensor operator+(const SymbolicTensor& x1, double x2) { return apply("Add", x1, x2); }
-SymbolicTensor operator+(double x1, const SymbolicTensor& x2) { return apply("Add", x1, x2); }
-SymbolicTensor operator-(const SymbolicTensor& x1, const SymbolicTensor& x2) {
-  return apply("Subtract", x1, x2);
+SymbolicTensor operator+(const SymbolicOperand& x1, const SymbolicOperand& x2) {
+  return apply("Add", {x1, x2});
 }
-SymbolicTensor operator-(const SymbolicTensor& x1, double x2) { return apply("Subtract", x1, x2); }
-SymbolicTensor operator-(double x1, const SymbolicTensor& x2) { return apply("Subtract", x1, x2); }
-SymbolicTensor operator*(const SymbolicTensor& x1, const SymbolicTensor& x2) {
-  return apply("Multiply", x1, x2);
+SymbolicTensor operator-(const SymbolicOperand& x1, const SymbolicOperand& x2) {
+  return apply("Subtract", {x1, x2});
 }
-SymbolicTensor operator*(const SymbolicTensor& x1, double x2) { return apply("Multiply", x1, x2); }
-SymbolicTensor operator*(double x1, const SymbolicTensor& x2) { return apply("Multiply", x1, x2); }
-SymbolicTensor operator/(const SymbolicTensor& x1, const SymbolicTensor& x2) {
-  return apply("TrueDivide", x1, x2);
+SymbolicTensor operator*(const SymbolicOperand& x1, const SymbolicOperand& x2) {
+  return apply("Multiply", {x1, x2});
 }
-SymbolicTensor operator/(const SymbolicTensor& x1, double x2) { return apply("TrueDivide", x1, x2); }
-SymbolicTensor operator/(double x1, const SymbolicTensor& x2) { return apply("TrueDivide", x1, x2); }
-SymbolicTensor operator-(const SymbolicTensor& x) {
-  return detail::make_operation("Negative", {Config()})(x);
+SymbolicTensor operator/(const SymbolicOperand& x1, const SymbolicOperand& x2) {
+  return apply("TrueDivide", {x1, x2});
 }
+SymbolicTensor operator-(const SymbolicTensor& x) { return apply("Negative", {x}); }
 
 }  // namespace spool

@@ -1,19 +1,17 @@
 #include "spool/layers/pooling.hpp"
 
 #include "spool/autograd/ops.hpp"
-#include "spool/layers/families.hpp"
+#include "spool/layers/builtin.hpp"
 
 namespace spool::layers {
 namespace {
 
-enum class Combine { max, average };
-
 /// What the three kinds share: a rank that the class fixes or, if it is 0, the input.
-class Pooling : public BuiltinLayer {
+class PoolingBase : public BuiltinLayer {
  public:
-  Pooling(std::string_view prefix, Combine combine, int rank, const std::string& name)
-      : BuiltinLayer(fmt::format("{}{}Pooling", prefix, combine == Combine::max ? "Max" : "Average"), {name}),
-        is_max_(combine == Combine::max),
+  PoolingBase(std::string_view prefix, Pooled kind, int rank, const auto& options)
+      : BuiltinLayer(fmt::format("{}{}Pooling", prefix, kind == Pooled::max ? "Max" : "Average"), options),
+        is_max_(kind == Pooled::max),
         rank_(rank),
         rank_is_open_(rank == 0) {}
 
@@ -22,14 +20,13 @@ class Pooling : public BuiltinLayer {
     return rank_ == 0 ? BuiltinLayer::class_name() : fmt::format("{}{}D", BuiltinLayer::class_name(), rank_);
   }
   void build(const Shape& input) final { rank_ = rank_for(input); }
-  Shape output_shape(const Shape& input) const final {
-    expect_spatial_rank(input, rank_);
-    return pooled_shape(input);
+  /// A graph can be saved, so all its uses of the layer must have that rank.
+  std::vector<Shape> output_shapes(std::span<const Shape> inputs) const final {
+    if (inputs.size() == 1) expect_spatial_rank(inputs[0], rank_);
+    return BuiltinLayer::output_shapes(inputs);
   }
 
  protected:
-  virtual Shape pooled_shape(const Shape& input) const = 0;
-
   int rank_for(const Shape& input) const {
     if (!rank_is_open_) {
       expect_spatial_rank(input, rank_);
@@ -47,33 +44,23 @@ class Pooling : public BuiltinLayer {
   bool rank_is_open_;
 };
 
-class WindowPooling final : public Pooling {
+class WindowPoolingLayer final : public PoolingBase {
  public:
-  WindowPooling(Combine combine, int rank, const Ints& pool_size, const PoolingOptions& options)
-      : Pooling("", combine, rank, options.name),
+  WindowPoolingLayer(Pooled kind, int rank, const Ints& pool_size = 2, const PoolingOptions& options = {})
+      : PoolingBase("", kind, rank, options),
         pool_size_(pool_size),
         window_{options.strides, options.padding} {}
 
   void fields(Fields& field) override {
-    // Keras reads one integer as the size of every axis, but not a list of one.
-    for (const auto& [key, sizes] : {std::pair{"pool_size", &pool_size_}, {"strides", &window_.strides}}) {
-      Ints written = sizes->empty() || rank_ == 0 ? *sizes : Ints(sizes->per_axis(key, rank_));
-      field(key, field.reading() ? *sizes : written);
-    }
+    sizes_field(field, "pool_size", pool_size_);
+    sizes_field(field, "strides", window_.strides);
     field("padding", window_.padding);
     channels_last(field);
-  }
-  void validate() override {
-    const int rank = rank_ != 0 ? rank_ : std::max({1, pool_size_.rank(), window_.strides.rank()});
-    pool_size_.per_axis("pool_size", rank);
-    if (!window_.strides.empty()) window_.strides.per_axis("strides", rank);
+    not_empty("pool_size", pool_size_);
     if (window_.padding == Padding::causal) fail(R"(padding must be "valid" or "same"; received "causal")");
   }
-
-  Tensor call(const Tensor& x, bool training) const override {
-    rank_for(x.shape());
-    pooled_shape(x.shape());
-    return run_block_part(x, training);
+  Shape output_shape(const Shape& input) const override {
+    return ops::pool_shape(input, pool_size_.per_axis("pool_size", rank_for(input)), window_);
   }
   std::optional<BlockPart> block_part() const override { return BlockPart{BlockPart::Stage::pool}; }
   void fill_block(Tensor& /*x*/, ops::Block& block, bool /*training*/) const override {
@@ -81,125 +68,80 @@ class WindowPooling final : public Pooling {
   }
 
  private:
-  Shape pooled_shape(const Shape& input) const override {
-    return ops::pool_shape(input, pool_size_.per_axis("pool_size", input.rank() - 2), window_);
+  /// One size stays one, to serve an open rank. It is written for each axis, as Keras takes no list of one.
+  void sizes_field(Fields& field, std::string_view key, Ints& sizes) const {
+    if (field.reading()) field(key, sizes);
+    Ints each = sizes.empty() ? sizes : Ints(sizes.per_axis(key, rank_ != 0 ? rank_ : sizes.rank()));
+    if (!field.reading()) field(key, each);
   }
 
   Ints pool_size_;
   ops::PoolOptions window_;
 };
 
-class GlobalPooling final : public Pooling {
+class GlobalPoolingLayer final : public PoolingBase {
  public:
-  GlobalPooling(Combine combine, int rank, const GlobalPoolingOptions& options)
-      : Pooling("Global", combine, rank, options.name), keepdims_(options.keepdims) {}
+  GlobalPoolingLayer(Pooled kind, int rank, const GlobalPoolingOptions& options = {})
+      : PoolingBase("Global", kind, rank, options), keepdims_(options.keepdims) {}
 
   void fields(Fields& field) override {
     channels_last(field);
     field("keepdims", keepdims_);
   }
+  Shape output_shape(const Shape& input) const override {
+    const int rank = rank_for(input);
+    return Shape{input[0]} + Shape::filled(keepdims_ ? rank : 0, 1) + Shape{input[-1]};
+  }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    const ops::ReduceOptions spatial{Shape{1, 2, 3}.slice(0, rank_for(x.shape())), keepdims_};
+    const ops::ReduceOptions spatial{Shape{1, 2, 3}.slice(0, x.rank() - 2), keepdims_};
     return is_max_ ? ops::max(x, spatial) : ops::mean(x, spatial);
   }
 
  private:
-  Shape pooled_shape(const Shape& input) const override {
-    return Shape{input[0]} + Shape::filled(keepdims_ ? rank_ : 0, 1) + Shape{input[-1]};
-  }
-
   bool keepdims_;
 };
 
-class AdaptivePooling final : public Pooling {
+class AdaptivePoolingLayer final : public PoolingBase {
  public:
-  AdaptivePooling(Combine combine, int rank, const Ints& output_size, const LayerOptions& options)
-      : Pooling("Adaptive", combine, rank, options.name), output_size_(output_size) {}
+  AdaptivePoolingLayer(Pooled kind, int rank, const Ints& output_size = 1, const LayerOptions& options = {})
+      : PoolingBase("Adaptive", kind, rank, options), output_size_(output_size) {}
 
   void fields(Fields& field) override {
-    field.required("output_size", output_size_);
+    field.required("output_size", output_size_, per_axis(rank_));
     channels_last(field);
   }
-  void validate() override { output_size_ = output_size_.per_axis("output_size", rank_); }
+  Shape output_shape(const Shape& input) const override {
+    expect_spatial_rank(input, rank_);
+    return Shape{input[0]} + output_size_ + Shape{input[-1]};
+  }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    rank_for(x.shape());
     return is_max_ ? ops::adaptive_max_pool(x, output_size_) : ops::adaptive_average_pool(x, output_size_);
   }
 
  private:
-  Shape pooled_shape(const Shape& input) const override {
-    return Shape{input[0]} + output_size_ + Shape{input[-1]};
-  }
-
   Ints output_size_;
 };
 
-template <int Rank>
-void add_rank(Family& family) {
-  const auto add = [&](std::string_view stem, Blank make) {
-    family.emplace_back(fmt::format("{}{}D", stem, Rank), make);
-  };
-  add("MaxPooling", blank<MaxPooling<Rank>>);
-  add("AveragePooling", blank<AveragePooling<Rank>>);
-  add("GlobalMaxPooling", blank<GlobalMaxPooling<Rank>>);
-  add("GlobalAveragePooling", blank<GlobalAveragePooling<Rank>>);
-  add("AdaptiveMaxPooling", blank<AdaptiveMaxPooling<Rank>, 1>);
-  add("AdaptiveAveragePooling", blank<AdaptiveAveragePooling<Rank>, 1>);
-}
-
 }  // namespace
 
-template <int Rank>
-MaxPooling<Rank>::MaxPooling(const Ints& pool_size, const PoolingOptions& options)
-    : Layer(WindowPooling(Combine::max, Rank, pool_size, options)) {}
-template struct MaxPooling<0>;
-template struct MaxPooling<1>;
-template struct MaxPooling<2>;
-template struct MaxPooling<3>;
-
-template <int Rank>
-AveragePooling<Rank>::AveragePooling(const Ints& pool_size, const PoolingOptions& options)
-    : Layer(WindowPooling(Combine::average, Rank, pool_size, options)) {}
-template struct AveragePooling<0>;
-template struct AveragePooling<1>;
-template struct AveragePooling<2>;
-template struct AveragePooling<3>;
-
-template <int Rank>
-GlobalMaxPooling<Rank>::GlobalMaxPooling(const GlobalPoolingOptions& options)
-    : Layer(GlobalPooling(Combine::max, Rank, options)) {}
-template struct GlobalMaxPooling<0>;
-template struct GlobalMaxPooling<1>;
-template struct GlobalMaxPooling<2>;
-template struct GlobalMaxPooling<3>;
-
-template <int Rank>
-GlobalAveragePooling<Rank>::GlobalAveragePooling(const GlobalPoolingOptions& options)
-    : Layer(GlobalPooling(Combine::average, Rank, options)) {}
-template struct GlobalAveragePooling<0>;
-template struct GlobalAveragePooling<1>;
-template struct GlobalAveragePooling<2>;
-template struct GlobalAveragePooling<3>;
-
-template <int Rank>
-AdaptiveMaxPooling<Rank>::AdaptiveMaxPooling(const Ints& output_size, const LayerOptions& options)
-    : Layer(AdaptivePooling(Combine::max, Rank, output_size, options)) {}
-template struct AdaptiveMaxPooling<1>;
-template struct AdaptiveMaxPooling<2>;
-template struct AdaptiveMaxPooling<3>;
-
-template <int Rank>
-AdaptiveAveragePooling<Rank>::AdaptiveAveragePooling(const Ints& output_size, const LayerOptions& options)
-    : Layer(AdaptivePooling(Combine::average, Rank, output_size, options)) {}
-template struct AdaptiveAveragePooling<1>;
-template struct AdaptiveAveragePooling<2>;
-template struct AdaptiveAveragePooling<3>;
+Layer make_pooling(Pooled kind, int rank, const Ints& pool_size, const PoolingOptions& options) {
+  return WindowPoolingLayer(kind, rank, pool_size, options);
+}
+Layer make_global_pooling(Pooled kind, int rank, const GlobalPoolingOptions& options) {
+  return GlobalPoolingLayer(kind, rank, options);
+}
+Layer make_adaptive_pooling(Pooled kind, int rank, const Ints& output_size, const LayerOptions& options) {
+  return AdaptivePoolingLayer(kind, rank, output_size, options);
+}
 
 Family pooling_family() {
   Family family;
-  add_rank<1>(family);
-  add_rank<2>(family);
-  add_rank<3>(family);
+  for (const Pooled kind : {Pooled::max, Pooled::average}) {
+    for (const int rank : {1, 2, 3}) {
+      family.insert(family.end(), {WindowPoolingLayer(kind, rank), GlobalPoolingLayer(kind, rank),
+                                   AdaptivePoolingLayer(kind, rank)});
+    }
+  }
   return family;
 }
 

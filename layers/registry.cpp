@@ -4,7 +4,7 @@
 #include <mutex>
 #include <typeindex>
 
-#include "spool/layers/families.hpp"
+#include "spool/layers/builtin.hpp"
 #include "spool/layers/layer_state.hpp"
 
 namespace spool {
@@ -23,12 +23,12 @@ Registered& registered() {
 
 std::function<Layer()> find_builtin(const std::string& class_name) {
   using namespace layers;
-  static const std::map<std::string, Blank> builtins = [] {
-    std::map<std::string, Blank> all;
+  static const auto builtins = [] {
+    std::map<std::string, std::function<Layer()>> all;
     for (const Family& family :
          {activation_family(), convolution_family(), core_family(), image_family(), input_family(),
           merging_family(), normalization_family(), pooling_family(), reshaping_family()}) {
-      all.insert(family.begin(), family.end());
+      for (const Blank& blank : family) all.emplace(blank.class_name, blank.make);
     }
     return all;
   }();
@@ -52,8 +52,7 @@ Layer blank_layer(const Config& object) {
   if (class_name == "Lambda") {
     fail(
         "holds Python code, which spool never runs. Replace it in Keras with built-in layers, or with a "
-        "class "
-        "that has a twin given to spool::register_layer");
+        "class that has a twin given to spool::register_layer");
   }
   fail(R"(spool has no such layer. Write it as a LayerBase, and call spool::register_layer<YourClass>("{}") )"
        "before loading",
@@ -92,13 +91,12 @@ Config serialize_layer(const Layer& layer) {
 Layer deserialize_layer(const Config& object) {
   const std::string& class_name = object.at("class_name").text();
   const Config& config = object.at("config");
-  Layer layer =
-      in_context([&] { return fmt::format("{} {}", class_name, config["name"]); },
-                 [&] {
-                   Layer blank = blank_layer(object);
-                   Fields::read(config, [&](Fields& field) { detail::all_fields(blank.base(), field); });
-                   return blank;
-                 });
+  const auto read = [&] {
+    Layer blank = blank_layer(object);
+    Fields::read(config, [&](Fields& field) { detail::all_fields(blank.base(), field); });
+    return blank;
+  };
+  Layer layer = in_context([&] { return fmt::format("{} {}", class_name, config["name"]); }, read);
   layer.base().state().name_is_automatic = !config.contains("name");
   detail::validate(layer.base());
   return layer;

@@ -28,12 +28,4 @@ Config serialize_layer(const Layer& layer);
 /// A new layer from that form. It runs no code but that of built-in and registered layers.
 Layer deserialize_layer(const Config& object);
 
-namespace layers {
-
-/// Makes a built-in layer with any valid options, for a file's to replace.
-using Blank = Layer (*)();
-/// Each family of built-in layers has a function that lists them by their class names.
-using Family = std::vector<std::pair<std::string, Blank>>;
-
-}  // namespace layers
 }  // namespace spool

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "spool/autograd/ops.hpp"
-#include "spool/layers/families.hpp"
-#include "spool/tensor/names.hpp"
+#include "spool/layers/builtin.hpp"
 
 namespace spool::layers {
 namespace {
@@ -15,9 +14,8 @@ Index sample_size(const Shape& input) {
   return std::ranges::count(sample, None) > 0 ? None : sample.size();
 }
 
-class FlattenLayer final : public BuiltinLayer {
- public:
-  explicit FlattenLayer(const LayerOptions& options) : BuiltinLayer("Flatten", options) {}
+struct FlattenLayer final : BuiltinLayer {
+  explicit FlattenLayer(const LayerOptions& options = {}) : BuiltinLayer("Flatten", options) {}
 
   void fields(Fields& field) override { channels_last(field); }
   Shape output_shape(const Shape& input) const override { return {input[0], sample_size(input)}; }
@@ -32,11 +30,9 @@ class ReshapeLayer final : public BuiltinLayer {
       : BuiltinLayer("Reshape", options), target_(target) {}
 
   void fields(Fields& field) override {
-    Config sizes = Config::list({target_.begin(), target_.end()});
+    Config sizes = Config::list({target_.begin(), target_.end()});  // with -1, where a shape has null
     field.required("target_shape", sizes);
     if (field.reading()) from_config(sizes, target_);
-  }
-  void validate() override {
     if (std::ranges::count(target_, -1) > 1 ||
         std::ranges::any_of(target_, [](Index n) { return n == 0 || n < -1; })) {
       fail("target_shape takes positive sizes and at most one -1; received {}", Ints(target_));
@@ -49,7 +45,8 @@ class ReshapeLayer final : public BuiltinLayer {
     const auto open = static_cast<int>(std::ranges::find(target_, -1) - target_.begin());
     if (size != None && open < sample.rank()) sample[open] = size / sample.with(open, 1).size();
     if (size != None && sample.size() != size) {
-      fail("target_shape {} does not hold the {} elements of each sample of {}", Ints(target_), size, input);
+      fail("target_shape {} does not hold the {} elements of each sample of {}; it leaves out the batch axis",
+           Ints(target_), size, input);
     }
     return Shape{input[0]} + sample;
   }
@@ -66,23 +63,23 @@ class PermuteLayer final : public BuiltinLayer {
   PermuteLayer(const Shape& dims, const LayerOptions& options)
       : BuiltinLayer("Permute", options), dims_(dims) {}
 
-  void fields(Fields& field) override { field.required("dims", dims_); }
-  void validate() override {
+  void fields(Fields& field) override {
+    field.required("dims", dims_);
     for (Index axis = 1; axis <= dims_.rank(); ++axis) {
-      if (std::ranges::count(dims_, axis) != 1)
-        fail("dims must hold each of 1 to {} once; received {}", dims_.rank(), dims_);
+      if (std::ranges::count(dims_, axis) == 1) continue;
+      fail("dims must hold each of 1 to {} once; received {}", dims_.rank(), dims_);
     }
   }
 
   Shape output_shape(const Shape& input) const override {
-    if (input.rank() != dims_.rank() + 1)
+    if (input.rank() != dims_.rank() + 1) {
       fail("dims {} do not order the axes after the first of {}", dims_, input);
+    }
     Shape shape{input[0]};
     for (const Index axis : dims_) shape.push_back(input[static_cast<int>(axis)]);
     return shape;
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    output_shape(x.shape());
     return ops::transpose(x, Shape{0} + dims_);
   }
 
@@ -93,30 +90,17 @@ class PermuteLayer final : public BuiltinLayer {
 /// ZeroPadding, or Cropping.
 class BorderLayer final : public BuiltinLayer {
  public:
-  BorderLayer(bool pads, int rank, const Margins& margins, const BorderOptions& options)
-      : BuiltinLayer(fmt::format("{}{}D", pads ? "ZeroPadding" : "Cropping", rank), {options.name}),
+  BorderLayer(bool pads, int rank, const Margins& margins, const BorderOptions& options = {})
+      : BuiltinLayer(fmt::format("{}{}D", pads ? "ZeroPadding" : "Cropping", rank), options),
         pads_(pads),
         rank_(rank),
         axes_(margins.axes) {}
 
   void fields(Fields& field) override {
-    if (rank_ == 1 && !field.reading()) return field(key(), axes_.front());
-    field(key(), axes_);
+    const char* key = pads_ ? "padding" : "cropping";
+    if (rank_ == 1 && !field.reading()) return field(key, axes_.front());
+    field(key, axes_, [&](std::string_view option, const auto&) { make_pairs(option); });
     channels_last(field);
-  }
-
-  /// Leaves a pair for each axis.
-  void validate() override {
-    if (rank_ == 1 && axes_.size() == 2) axes_ = {axes_[0] + axes_[1]};
-    if (axes_.size() == 1) axes_.resize(static_cast<std::size_t>(rank_), Ints(axes_[0]));
-    if (std::ssize(axes_) != rank_)
-      fail("{} needs an entry for each of {} axes; received {}", key(), rank_, axes_.size());
-    for (Ints& ends : axes_) {
-      if (ends.rank() == 1) ends.push_back(ends[0]);
-      if (ends.rank() != 2 || std::ranges::any_of(ends, [](Index n) { return n < 0 || n > INT32_MAX; })) {
-        fail("{} takes one or two counts from 0 to 2^31 for each axis; received {}", key(), ends);
-      }
-    }
   }
 
   Shape output_shape(const Shape& input) const override {
@@ -132,7 +116,6 @@ class BorderLayer final : public BuiltinLayer {
   }
 
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    const Shape shape = output_shape(x.shape());
     std::vector<ops::Margin> margins(1);
     Shape start{0};
     for (const Ints& ends : axes_) {
@@ -140,37 +123,45 @@ class BorderLayer final : public BuiltinLayer {
       start.push_back(ends[0]);
     }
     margins.emplace_back();
-    return pads_ ? ops::pad(x, margins) : ops::slice(x, start + Shape{0}, shape);
+    return pads_ ? ops::pad(x, margins) : ops::slice(x, start + Shape{0}, output_shape(x.shape()));
   }
 
  private:
-  const char* key() const { return pads_ ? "padding" : "cropping"; }
+  /// Leaves a count for each end of each axis.
+  void make_pairs(std::string_view option) {
+    if (rank_ == 1 && axes_.size() == 2) axes_ = {axes_[0] + axes_[1]};
+    if (axes_.size() == 1) axes_.resize(static_cast<std::size_t>(rank_), Ints(axes_[0]));
+    if (std::ssize(axes_) != rank_) {
+      fail("{} needs an entry for each of {} axes; received {}", option, rank_, axes_.size());
+    }
+    for (Ints& ends : axes_) {
+      if (ends.rank() == 1) ends.push_back(ends[0]);
+      if (ends.rank() != 2 || std::ranges::any_of(ends, [](Index n) { return n < 0 || n > INT32_MAX; })) {
+        fail("{} takes one or two counts from 0 to 2^31 for each axis; received {}", option, ends);
+      }
+    }
+  }
 
   bool pads_;
   int rank_;
   std::vector<Ints> axes_;
 };
 
-class UpSamplingLayer final : public BuiltinLayer {
+class UpSamplingLayer final : public Builtin<UpSamplingOptions> {
  public:
-  UpSamplingLayer(int rank, const Ints& size, const UpSamplingOptions& options)
-      : BuiltinLayer(fmt::format("UpSampling{}D", rank), {options.name}),
-        rank_(rank),
-        size_(size),
-        interpolation_(options.interpolation) {}
+  explicit UpSamplingLayer(int rank, const Ints& size = 2, const UpSamplingOptions& options = {})
+      : Builtin(fmt::format("UpSampling{}D", rank), options), rank_(rank), size_(size) {}
 
   void fields(Fields& field) override {
     if (rank_ == 1 && !field.reading()) return field("size", size_[0]);
-    field("size", size_);
+    field("size", size_, per_axis(rank_));
     channels_last(field);
-    if (rank_ == 2) field("interpolation", interpolation_);
-  }
-  void validate() override {
-    size_ = size_.per_axis("size", rank_);
-    bilinear_ = find_name("interpolation", interpolation_, {"nearest", "bilinear"}) == 1;
-    if (bilinear_ && rank_ != 2)
+    if (rank_ == 2 || field.reading()) {
+      field("interpolation", options_.interpolation, ops::image::parse_interpolation, in_lower_case);
+    }
+    if (rank_ != 2 && is_bilinear()) {
       fail(R"(interpolation must be "nearest"; only UpSampling2D takes "bilinear")");
-    interpolation_ = lower_case(interpolation_);
+    }
   }
 
   Shape output_shape(const Shape& input) const override {
@@ -182,21 +173,19 @@ class UpSamplingLayer final : public BuiltinLayer {
     return shape;
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    expect_spatial_rank(x.shape(), rank_);
-    if (bilinear_) return ops::image::resize(x, output_shape(x.shape()).slice(1, 3));
+    if (is_bilinear()) return ops::image::resize(x, output_shape(x.shape()).slice(1, 3));
     Tensor y = x;
     for (int axis = rank_; axis >= 1; --axis) {
-      const Index factor = size_[axis - 1];
-      if (factor > 1) y = ops::repeat(y, factor, axis);
+      if (size_[axis - 1] > 1) y = ops::repeat(y, size_[axis - 1], axis);
     }
     return y;
   }
 
  private:
+  bool is_bilinear() const { return options_.interpolation == "bilinear"; }
+
   int rank_;
   Ints size_;
-  std::string interpolation_;
-  bool bilinear_ = false;
 };
 
 }  // namespace
@@ -228,18 +217,12 @@ template struct UpSampling<2>;
 template struct UpSampling<3>;
 
 Family reshaping_family() {
-  return {{"Flatten", blank<Flatten>},
-          {"Reshape", []() -> Layer { return Reshape(Shape{}); }},
-          {"Permute", []() -> Layer { return Permute(Shape{}); }},
-          {"ZeroPadding1D", blank<ZeroPadding1D>},
-          {"ZeroPadding2D", blank<ZeroPadding2D>},
-          {"ZeroPadding3D", blank<ZeroPadding3D>},
-          {"Cropping1D", blank<Cropping1D>},
-          {"Cropping2D", blank<Cropping2D>},
-          {"Cropping3D", blank<Cropping3D>},
-          {"UpSampling1D", blank<UpSampling1D>},
-          {"UpSampling2D", blank<UpSampling2D>},
-          {"UpSampling3D", blank<UpSampling3D>}};
+  Family family{FlattenLayer(), ReshapeLayer({}, {}), PermuteLayer({}, {})};
+  for (const int rank : {1, 2, 3}) {
+    family.insert(family.end(), {BorderLayer(true, rank, 1), BorderLayer(false, rank, rank == 2 ? 0 : 1),
+                                 UpSamplingLayer(rank)});
+  }
+  return family;
 }
 
 }  // namespace spool::layers

@@ -42,6 +42,7 @@ struct BorderOptions {
 template <int Rank>
 struct ZeroPadding : Layer {
   explicit ZeroPadding(const Margins& padding = 1, const BorderOptions& options = {});
+  explicit ZeroPadding(OneInBraces<Index> padding) : ZeroPadding(padding[0]) {}
 };
 using ZeroPadding1D = ZeroPadding<1>;
 using ZeroPadding2D = ZeroPadding<2>;
@@ -50,6 +51,7 @@ using ZeroPadding3D = ZeroPadding<3>;
 template <int Rank>
 struct Cropping : Layer {
   explicit Cropping(const Margins& cropping = Rank == 2 ? 0 : 1, const BorderOptions& options = {});
+  explicit Cropping(OneInBraces<Index> cropping) : Cropping(cropping[0]) {}
 };
 using Cropping1D = Cropping<1>;
 using Cropping2D = Cropping<2>;
@@ -64,6 +66,7 @@ struct UpSamplingOptions {
 template <int Rank>
 struct UpSampling : Layer {
   explicit UpSampling(const Ints& size = 2, const UpSamplingOptions& options = {});
+  explicit UpSampling(OneInBraces<Index> size) : UpSampling(size[0]) {}
 };
 using UpSampling1D = UpSampling<1>;
 using UpSampling2D = UpSampling<2>;

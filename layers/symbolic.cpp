@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "spool/layers/families.hpp"
+#include "spool/layers/builtin.hpp"
 #include "spool/layers/layer_state.hpp"
 
 namespace spool {
 namespace {
 
-class InputLayer final : public BuiltinLayer {
+class InputLayer final : public layers::BuiltinLayer {
  public:
   InputLayer(const Shape& batch_shape, DType dtype, const std::string& name)
-      : BuiltinLayer("InputLayer", {name}), batch_shape_(batch_shape), dtype_(dtype) {
+      : BuiltinLayer("InputLayer", LayerOptions{name}), batch_shape_(batch_shape), dtype_(dtype) {
     state().role = detail::Role::input;
   }
 
@@ -53,7 +53,7 @@ LayerCall::~LayerCall() {
     pending.pop_back();
     if (call.use_count() != 1) continue;
     std::vector<SymbolicTensor>& upstream = const_cast<LayerCall&>(*call).inputs;
-    std::ranges::move(upstream, std::back_inserter(pending));
+    pending.insert(pending.end(), upstream.begin(), upstream.end());
     upstream.clear();
   }
 }
@@ -64,7 +64,9 @@ std::vector<SymbolicTensor> detail::add_call(const Layer& layer, std::vector<Sym
     for (int axis = 0; axis < known.rank(); ++axis) known[axis] = std::max<Index>(known[axis], 1);
     in_layer(layer.base(), [&] { known.size(); });  // refuses more elements than a tensor can hold
   }
-  const auto call = std::make_shared<LayerCall>(layer, std::move(inputs), std::move(output_shapes), dtype);
+  const std::shared_ptr<LayerCall> call(
+      new LayerCall{layer, std::move(inputs), std::move(output_shapes), dtype});
+  const std::scoped_lock lock(layer.base().state().mutex);
   auto& calls = layer.base().state().calls;
   while (!calls.empty() && calls.back().expired()) calls.pop_back();
   calls.push_back(call);
@@ -74,8 +76,9 @@ std::vector<SymbolicTensor> detail::add_call(const Layer& layer, std::vector<Sym
 }
 
 std::shared_ptr<const LayerCall> detail::first_call(const LayerBase& layer) {
+  const std::scoped_lock lock(layer.state().mutex);
   for (const std::weak_ptr<const LayerCall>& call : layer.state().calls) {
-    if (!call.expired()) return call.lock();
+    if (std::shared_ptr<const LayerCall> live = call.lock()) return live;
   }
   return nullptr;
 }
@@ -94,9 +97,7 @@ Input::Input(const Shape& shape, const InputOptions& options)
 
 Input::operator Layer() const { return call().layer; }
 
-Family input_family() {
-  return {{"InputLayer", []() -> Layer { return InputLayer({None}, DType::float32, {}); }}};
-}
+Family input_family() { return {InputLayer({None}, DType::float32, {})}; }
 
 }  // namespace layers
 }  // namespace spool

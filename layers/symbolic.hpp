@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -17,6 +18,9 @@ class SymbolicTensor {
  public:
   SymbolicTensor(std::shared_ptr<const LayerCall> call, std::size_t index)
       : call_(std::move(call)), index_(index) {}
+  /// Moving copies too, so no handle is ever empty.
+  SymbolicTensor(const SymbolicTensor&) = default;
+  SymbolicTensor& operator=(const SymbolicTensor&) = default;
 
   /// With None for the batch size, and for any other that is not known yet.
   const Shape& shape() const;
@@ -34,18 +38,19 @@ class SymbolicTensor {
   std::size_t index_;
 };
 
-SymbolicTensor operator+(const SymbolicTensor& x1, const SymbolicTensor& x2);
-SymbolicTensor operator+(const SymbolicTensor& x1, double x2);
-SymbolicTensor operator+(double x1, const SymbolicTensor& x2);
-SymbolicTensor operator-(const SymbolicTensor& x1, const SymbolicTensor& x2);
-SymbolicTensor operator-(const SymbolicTensor& x1, double x2);
-SymbolicTensor operator-(double x1, const SymbolicTensor& x2);
-SymbolicTensor operator*(const SymbolicTensor& x1, const SymbolicTensor& x2);
-SymbolicTensor operator*(const SymbolicTensor& x1, double x2);
-SymbolicTensor operator*(double x1, const SymbolicTensor& x2);
-SymbolicTensor operator/(const SymbolicTensor& x1, const SymbolicTensor& x2);
-SymbolicTensor operator/(const SymbolicTensor& x1, double x2);
-SymbolicTensor operator/(double x1, const SymbolicTensor& x2);
+/// One side of arithmetic in a graph: a symbolic tensor, or a number.
+struct SymbolicOperand {
+  SymbolicOperand(const SymbolicTensor& x) : tensor(x) {}
+  SymbolicOperand(double x) : number(x) {}
+
+  std::optional<SymbolicTensor> tensor;
+  double number = 0;
+};
+
+SymbolicTensor operator+(const SymbolicOperand& x1, const SymbolicOperand& x2);
+SymbolicTensor operator-(const SymbolicOperand& x1, const SymbolicOperand& x2);
+SymbolicTensor operator*(const SymbolicOperand& x1, const SymbolicOperand& x2);
+SymbolicTensor operator/(const SymbolicOperand& x1, const SymbolicOperand& x2);
 SymbolicTensor operator-(const SymbolicTensor& x);
 
 namespace layers {

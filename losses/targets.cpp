@@ -54,9 +54,13 @@ Tensor class_numbers(std::string_view who, const Tensor& y_true, Index classes) 
 
 Tensor labels_for(std::string_view who, const Tensor& y_true, const Shape& predicted) {
   if (!are_labels(y_true, predicted)) {
+    std::string_view advice;
+    if (predicted.rank() > 2 && y_true.size() == predicted[0]) {
+      advice = ". For one prediction for each sample, put Flatten or a global pooling before the last Dense";
+    }
+    if (fits(y_true.shape(), predicted)) advice = R"(. For one-hot targets, use the form without "sparse")";
     fail("{}: predictions of shape {} need class numbers of shape {}; received shape {}{}", who, predicted,
-         predicted.slice(0, -1), y_true.shape(),
-         fits(y_true.shape(), predicted) ? R"(. For one-hot targets, use the form without "sparse")" : "");
+         predicted.slice(0, -1), y_true.shape(), advice);
   }
   return class_numbers(who, y_true, predicted[-1])
       .view((y_true.shape() + Shape{1}).slice(0, predicted.rank() - 1));

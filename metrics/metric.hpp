@@ -42,6 +42,9 @@ class Metric {
   Metric(std::string_view name);
   Metric(const char* name) : Metric(std::string_view(name)) {}
   Metric(const std::string& name) : Metric(std::string_view(name)) {}
+  /// Moving copies too, so no metric is ever without its formula.
+  Metric(const Metric&) = default;
+  Metric& operator=(const Metric&) = default;
 
   /// The mean of a loss.
   Metric(const losses::Loss& loss);

@@ -16,7 +16,6 @@ Key key_of(const SymbolicTensor& tensor) { return {&tensor.call(), tensor.index(
 class Tracer {
  public:
   Graph trace(const std::vector<SymbolicTensor>& inputs, const std::vector<SymbolicTensor>& outputs) {
-    if (inputs.empty() || outputs.empty()) fail("needs at least one input and one output");
     for (const SymbolicTensor& input : inputs) add_input(input);
     for (const SymbolicTensor& output : outputs) {
       visit(output);
@@ -24,7 +23,8 @@ class Tracer {
     }
     for (std::size_t i = 0; i < graph_.input_count; ++i) {
       const LayerBase& input = graph_.nodes[i].layer.base();
-      if (!met_.contains(&input)) fail(R"(no output depends on the input "{}")", input.name());
+      if (!met_.contains(&input))
+        fail(R"(no output depends on the input "{}"; use it, or leave it out)", input.name());
     }
     order_layers();
     return std::move(graph_);
@@ -52,7 +52,7 @@ class Tracer {
       if (met_.emplace(&layer.base(), 0).second) graph_.layers.push_back(layer);
       if (known != ids_.end()) return;
       if (detail::role_of(layer) == detail::Role::input) {
-        fail(R"(the outputs depend on "{}", which is not among the inputs)", layer.name());
+        fail(R"(the outputs depend on "{}", which is not among the inputs; add it to them)", layer.name());
       }
       stack.emplace_back(&tensor.call(), 0);
     };
@@ -78,6 +78,7 @@ class Tracer {
       graph_.values.push_back({call.shapes[i], call.dtype, graph_.nodes.size()});
     }
     graph_.nodes.push_back(std::move(node));
+    graph_.is_samplewise = graph_.is_samplewise && call.layer.base().is_samplewise();
   }
 
   /// Keras puts the layers that are farthest from the outputs first, and otherwise keeps the order of

@@ -28,7 +28,11 @@ Model::Model(const Layer& layer) : Layer(layer) {
 
 Network& Model::network() const { return static_cast<Network&>(base()); }
 
-std::vector<Layer> Model::layers() const { return network().layers(); }
+std::vector<Layer> Model::layers() const {
+  std::vector<Layer> listed;
+  for (const LayerBase::State::Part& part : base().state().parts) listed.push_back(part.layer);
+  return listed;
+}
 
 Layer Model::get_layer(std::string_view name) const {
   std::vector<std::string> names;

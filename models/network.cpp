@@ -1,12 +1,11 @@
 #include "spool/models/network.hpp"
 
 #include <algorithm>
-#include <map>
-#include <set>
 
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/layers/layer_state.hpp"
+#include "spool/models/mistakes.hpp"
 #include "spool/models/model_config.hpp"
 
 namespace spool {
@@ -15,37 +14,30 @@ namespace {
 using detail::Role;
 using detail::role_of;
 
-/// A loaded layer may have the name that a new one was given automatically. The new one gives way.
-void make_names_unique(const std::vector<Layer>& layers) {
-  std::set<std::string> taken;
-  for (const bool automatic : {false, true}) {
-    for (const Layer& layer : layers) {
-      LayerBase::State& state = layer.base().state();
-      if (state.name_is_automatic != automatic) continue;
-      while (!taken.insert(state.name).second) {
-        if (!automatic) fail(R"(each layer needs its own name; "{}" is used twice)", state.name);
-        state.name = detail::automatic_name(layer.class_name());
-      }
-    }
-  }
+/// Whether the sizes after the batch's agree, where both shapes know them.
+bool fits(const Shape& shape, const Shape& declared) {
+  return shape.rank() == declared.rank() &&
+         std::equal(shape.begin() + 1, shape.end(), declared.begin() + 1,
+                    [](Index a, Index b) { return a == b || a == None || b == None; });
 }
 
-/// Keras names a layer's group in a weights file by its class and a counter.
-std::vector<LayerBase::State::Part> parts_of(const std::vector<Layer>& layers) {
-  std::vector<LayerBase::State::Part> parts;
-  std::map<std::string, Index> counts;
-  for (const Layer& layer : layers) {
-    const std::string stem = "layers/" + detail::snake_case(layer.class_name());
-    const Index count = counts[stem]++;
-    parts.push_back({count == 0 ? stem : fmt::format("{}_{}", stem, count), layer});
-  }
-  return parts;
+/// As in Keras, a single channel may be left out. An image that has it lacks its batch axis instead.
+bool lacks_channel(const Shape& shape, const Shape& declared) {
+  return !shape.empty() && declared[-1] == 1 && shape.rank() + 1 == declared.rank() &&
+         (shape.rank() == 1 || shape[-1] != 1) && fits(shape + Shape{1}, declared);
 }
 
-SymbolicTensor clone_input(const Graph& graph, std::size_t index) {
-  const Graph::Value& value = graph.values[index];
-  const DType dtype = is_float(value.dtype) ? detail::clone_dtype().value_or(value.dtype) : value.dtype;
-  return layers::Input(value.shape.slice(1), {value.shape[0], dtype, graph.nodes[index].layer.name()});
+std::string_view advice_for(const Shape& shape, const Shape& declared) {
+  if (shape.rank() < max_rank && fits(Shape{1} + shape, declared)) {
+    return "Add a batch axis with ops::expand_dims(x, 0)";
+  }
+  if (shape.rank() > 2 && fits(shape.slice(0, 1) + shape.slice(2) + shape.slice(1, 2), declared)) {
+    return "The channels go last: use ops::transpose";
+  }
+  if (declared.rank() > 1 && shape.rank() + 1 == declared.rank() && fits(shape, declared.slice(1))) {
+    return "Leave the batch axis out of the Input's shape";
+  }
+  return "Reshape or resize the data, or change the Input";
 }
 
 }  // namespace
@@ -61,103 +53,113 @@ Network::Network(const Network& other)
       sequential_(other.sequential_),
       fuse_(other.fuse_) {
   std::vector<SymbolicTensor> inputs;
-  for (std::size_t i = 0; i < other.graph_.input_count; ++i) inputs.push_back(clone_input(other.graph_, i));
-  if (sequential_) {
-    std::vector<Layer> clones;
-    for (const Layer& layer : other.chain_)
-      clones.push_back(role_of(layer) == Role::input ? inputs[0].call().layer : layer.clone());
-    append(clones);
-  } else if (!inputs.empty()) {
-    connect(inputs,
-            other.graph_.evaluate(inputs, [](const Graph::Node& node, const std::vector<SymbolicTensor>& xs) {
-              return node.layer.clone().call(xs);
-            }));
+  for (const SymbolicTensor& x : other.inputs_) {
+    const DType dtype = is_float(x.dtype()) ? detail::clone_dtype().value_or(x.dtype()) : x.dtype();
+    const std::string& name = other.graph().nodes[inputs.size()].layer.name();
+    inputs.push_back(layers::Input(x.shape().slice(1), {x.shape()[0], dtype, name}));
   }
+  for (const Layer& layer : other.chain_) {
+    append_one(role_of(layer) == Role::input ? inputs[0].call().layer : layer.clone());
+  }
+  if (sequential_ || inputs.empty()) return;
+  connect(inputs, other.graph().evaluate(inputs, [](const Graph::Node& node, const auto& arguments) {
+    return node.layer.clone().call(arguments);
+  }));
 }
 
 void Network::connect(const std::vector<SymbolicTensor>& inputs, const std::vector<SymbolicTensor>& outputs) {
-  Graph graph = trace_graph(inputs, outputs);
-  Index calls = 0;
-  for (const Graph::Node& node : graph.nodes) {
-    const Network* nested = node.layer.as<Network>();
-    calls += nested != nullptr ? nested->layer_calls_ : 1;
+  if (inputs.empty() || outputs.empty()) fail("needs at least one input and one output");
+  set_ends(inputs, outputs);
+  for (const Graph::Node& node : graph().nodes) admit(node.layer);
+  for (const Layer& layer : graph().layers) {
+    if (role_of(layer) != Role::operation) add_part(layer);
   }
-  if (calls > max_layer_calls)
-    fail("a model may use layers {} times; this one would {} times", max_layer_calls, calls);
-  make_names_unique(graph.layers);
-
-  graph_ = std::move(graph);
-  inputs_ = inputs;
-  outputs_ = outputs;
-  layer_calls_ = calls;
-  samplewise_ =
-      std::ranges::all_of(graph_.layers, [](const Layer& layer) { return layer.base().is_samplewise(); });
-  planned_ = false;
-  state().parts = parts_of(layers());
-  state().dtype = is_float(outputs[0].dtype()) ? outputs[0].dtype() : DType::float32;
-  state().built = true;
 }
 
 void Network::append(const std::vector<Layer>& layers) {
   if (detail::first_call(*this)) fail("{}: is part of another model, so it cannot take more layers", title());
-  std::vector<Layer> chain = chain_;
-  std::optional<SymbolicTensor> end;
-  if (state().built) end = outputs_[0];
   for (const Layer& layer : layers) {
-    if (&layer.base() == this) fail("{}: cannot hold itself", title());
-    if (role_of(layer) == Role::input) {
-      if (!chain.empty())
-        fail("{}: an Input must come first; received one after {} layers", title(), chain.size());
-      end = detail::input_tensor(layer);
-    } else if (const Network* model = layer.as<Network>();
-               chain.empty() && model != nullptr && layer.built()) {
-      const SymbolicTensor& start = model->inputs()[0];
-      end = layers::Input(start.shape().slice(1), {start.shape()[0], start.dtype()});
-      chain.push_back(end->call().layer);
+    if (std::ranges::count(detail::all_layers(layer.base()), this) > 0)
+      fail("{}: cannot hold itself", title());
+    if (const Network* model = layer.as<Network>(); chain_.empty() && model != nullptr && layer.built()) {
+      if (model->inputs_.size() != 1) fail("{}: takes one input; {} has more", title(), model->title());
+      const SymbolicTensor& x = model->inputs_[0];
+      append_one(layers::Input(x.shape().slice(1), {x.shape()[0], x.dtype()}));
     }
-    if (end && role_of(layer) != Role::input) end = layer(*end);
-    chain.push_back(layer);
+    append_one(layer);
   }
+}
 
-  chain_.swap(chain);
-  try {
-    if (end) connect({detail::input_tensor(chain_[0])}, {*end});
-  } catch (...) {
-    chain_.swap(chain);
-    throw;
+void Network::append_one(const Layer& layer) {
+  const bool starts = role_of(layer) == Role::input;
+  if (starts && !chain_.empty()) {
+    fail("{}: an Input must come first; received one after {} layers", title(), chain_.size());
   }
-  state().parts = parts_of(this->layers());
+  std::optional<SymbolicTensor> end;
+  if (starts || state().built) end = starts ? detail::input_tensor(layer) : layer(outputs_[0]);
+  detail::in_layer(*this, [&] { admit(layer); });
+  chain_.push_back(layer);
+  if (!starts) add_part(layer);
+  if (end) set_ends({starts ? *end : inputs_[0]}, {*end});
   compiled = nullptr;
 }
 
 void Network::build_all(std::span<const Shape> inputs) {
-  if (chain_.empty()) fail("has no layers");
-  if (inputs.size() != 1) fail("takes one input; received {}", inputs.size());
-  const layers::Input input(inputs[0].slice(1), {.dtype = dtype()});
+  if (chain_.empty()) fail("has no layers; add some");
+  const layers::Input input(detail::only_input(inputs).slice(1), {.dtype = dtype()});
   SymbolicTensor end = input;
   for (const Layer& layer : chain_) end = layer(end);
-  connect({input}, {end});
+  admit(input);
   chain_.insert(chain_.begin(), input);
+  set_ends({input}, {end});
 }
 
-std::vector<Tensor> Network::call_all(std::span<const Tensor> inputs, bool training) const {
-  return run(inputs, training, false);
+/// Counts a use of `layer` against the limits.
+void Network::admit(const Layer& layer) {
+  const Network* nested = layer.as<Network>();
+  const Index calls = layer_calls_ + (nested != nullptr ? nested->layer_calls_ : 1);
+  const int nesting = std::max(nesting_, nested != nullptr ? nested->nesting_ + 1 : 1);
+  if (calls > max_layer_calls)
+    fail("a model may use layers {} times; this one would more often", max_layer_calls);
+  if (nesting > max_model_nesting) fail("models may nest at most {} deep", max_model_nesting);
+  claim_name(layer.base());
+  layer_calls_ = calls;
+  nesting_ = nesting;
 }
 
-std::vector<Shape> Network::output_shapes(std::span<const Shape> inputs) const {
-  expect_input_count(inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!fits(inputs[i], i)) refuse_input(inputs[i], i);
-  }
-  // What the model knows of a size still holds where the caller leaves it open.
-  std::vector<Shape> shapes(inputs.begin(), inputs.end());
-  for (std::size_t i = 0; i < shapes.size(); ++i) {
-    for (int axis = 1; axis < shapes[i].rank(); ++axis)
-      shapes[i][axis] = std::max(shapes[i][axis], graph_.values[i].shape[axis]);
-  }
-  return graph_.evaluate(shapes, [](const Graph::Node& node, const std::vector<Shape>& arguments) {
-    return detail::in_layer(node.layer.base(), [&] { return node.layer.base().output_shapes(arguments); });
-  });
+/// A loaded layer may have the name that a new one was given automatically. The new one gives way.
+void Network::claim_name(LayerBase& layer) {
+  LayerBase*& holder = names_.try_emplace(layer.name(), &layer).first->second;
+  if (holder == &layer) return;
+  LayerBase& other = layer.state().name_is_automatic ? layer : *holder;
+  if (!other.state().name_is_automatic)
+    fail(R"(each layer needs its own name; "{}" is used twice)", layer.name());
+  if (&other == holder) holder = &layer;
+  do {
+    other.state().name = detail::automatic_name(other.class_name());
+  } while (!names_.try_emplace(other.name(), &other).second);
+}
+
+/// Keras names a layer's group in a weights file by its class and a counter.
+void Network::add_part(const Layer& layer) {
+  const std::string stem = "layers/" + detail::snake_case(layer.class_name());
+  state().parts.push_back({detail::numbered(stem, class_counts_[stem]++), layer});
+}
+
+void Network::set_ends(std::vector<SymbolicTensor> inputs, std::vector<SymbolicTensor> outputs) {
+  inputs_ = std::move(inputs);
+  outputs_ = std::move(outputs);
+  graph_.forget();
+  fit_to_train_.forget();
+  set_fusion(fuse_);
+  state().dtype = is_float(outputs_[0].dtype()) ? outputs_[0].dtype() : DType::float32;
+  state().built = true;
+}
+
+void Network::set_fusion(bool enabled) {
+  fuse_ = enabled;
+  plan_.forget();
+  logits_plan_.forget();
 }
 
 void Network::fields(Fields& field) {
@@ -168,17 +170,11 @@ void Network::fields(Fields& field) {
   }
 }
 
-std::vector<Layer> Network::layers() const {
-  std::vector<Layer> listed = sequential_ ? chain_ : graph_.layers;
-  std::erase_if(listed, [&](const Layer& layer) {
-    return role_of(layer) == (sequential_ ? Role::input : Role::operation);
-  });
-  return listed;
-}
+bool Network::is_samplewise() const { return state().built && graph().is_samplewise; }
 
 const Graph& Network::graph() const {
   expect_built();
-  return graph_;
+  return graph_.get([&] { return trace_graph(inputs_, outputs_); });
 }
 
 const std::vector<SymbolicTensor>& Network::inputs() const {
@@ -192,32 +188,45 @@ const std::vector<SymbolicTensor>& Network::outputs() const {
 }
 
 const Plan& Network::plan(bool logits) const {
-  if (!planned_) {
-    const std::scoped_lock lock(planning_);
-    if (!planned_) {
-      plan_ = make_plan(graph(), {.fuse = fuse_});
-      logits_plan_ = make_plan(graph(), {.fuse = fuse_, .logits = true});
-      planned_ = true;
+  return (logits ? logits_plan_ : plan_).get([&] { return make_plan(graph(), {fuse_, logits}); });
+}
+
+std::vector<Shape> Network::output_shapes(std::span<const Shape> inputs) const {
+  expect_input_count(inputs.size());
+  // What the model knows of a size still holds where the caller leaves it open.
+  std::vector<Shape> shapes(inputs.begin(), inputs.end());
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    check_input(shapes[i], i);
+    for (int axis = 1; axis < shapes[i].rank(); ++axis) {
+      shapes[i][axis] = std::max(shapes[i][axis], inputs_[i].shape()[axis]);
     }
   }
-  return logits ? logits_plan_ : plan_;
+  return graph().evaluate(shapes, [](const Graph::Node& node, const std::vector<Shape>& arguments) {
+    return detail::in_layer(node.layer.base(), [&] { return node.layer.base().output_shapes(arguments); });
+  });
+}
+
+std::vector<Tensor> Network::call_all(std::span<const Tensor> inputs, bool training) const {
+  return run(inputs, training, false);
 }
 
 std::vector<Tensor> Network::run(std::span<const Tensor> inputs, bool training, bool logits,
                                  const Plan::Observer& observer) const {
   const Plan& steps = plan(logits);
+  if (training && logits) {
+    fit_to_train_.get([&] {
+      refuse_to_train_mistakes(graph(), steps);
+      return true;
+    });
+  }
   expect_input_count(inputs.size());
   std::vector<Tensor> values;
   values.reserve(steps.slot_count);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Tensor& x = values.emplace_back(inputs[i]);
-    const Graph::Value& declared = graph_.values[i];
-    // As in Keras, a single channel may be left out. An image that has it lacks its batch axis instead.
-    const bool lacks_channel =
-        x.rank() > 0 && x.rank() == declared.shape.rank() - 1 && declared.shape[-1] == 1;
-    if (lacks_channel && (x.rank() == 1 || x.shape()[-1] != 1)) x = ops::expand_dims(x, -1);
-    if (!fits(x.shape(), i)) refuse_input(inputs[i].shape(), i);
-    if (x.dtype() != declared.dtype) x = ops::cast(x, declared.dtype);
+    if (lacks_channel(x.shape(), inputs_[i].shape())) x = ops::expand_dims(x, -1);
+    check_input(x.shape(), i);
+    if (x.dtype() != inputs_[i].dtype()) x = ops::cast(x, inputs_[i].dtype());
   }
   try {
     return steps.run(std::move(values), training, observer);
@@ -225,16 +234,11 @@ std::vector<Tensor> Network::run(std::span<const Tensor> inputs, bool training, 
     // A fused step cannot tell which of its layers a size does not fit, but the layers can.
     std::vector<Shape> shapes;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      shapes.push_back((inputs[i].shape() + Shape{1}).slice(0, graph_.values[i].shape.rank()));
+      shapes.push_back(inputs[i].shape() + Shape::filled(inputs_[i].rank() - inputs[i].rank(), 1));
     }
     output_shapes(shapes);
     throw;
   }
-}
-
-void Network::set_fusion(bool enabled) {
-  fuse_ = enabled;
-  planned_ = false;
 }
 
 void Network::expect_built() const {
@@ -242,26 +246,14 @@ void Network::expect_built() const {
 }
 
 void Network::expect_input_count(std::size_t count) const {
-  if (count != graph_.input_count) fail("takes {} input(s); received {}", graph_.input_count, count);
+  if (count != inputs_.size()) fail("takes {} input(s); received {}", inputs_.size(), count);
 }
 
-bool Network::fits(const Shape& shape, std::size_t input) const {
-  const Shape& declared = graph_.values[input].shape;
-  return shape.rank() == declared.rank() &&
-         std::equal(shape.begin() + 1, shape.end(), declared.begin() + 1,
-                    [](Index a, Index b) { return a == b || a == None || b == None; });
-}
-
-void Network::refuse_input(const Shape& shape, std::size_t input) const {
-  const Shape& declared = graph_.values[input].shape;
-  std::string_view hint;
-  if (shape.rank() < max_rank && fits(Shape{1} + shape, input)) {
-    hint = ". Add a batch axis with ops::expand_dims(x, 0)";
-  } else if (shape.rank() > 2 && fits(shape.slice(0, 1) + shape.slice(2) + shape.slice(1, 2), input)) {
-    hint = ". The channels go last: use ops::transpose";
-  }
-  fail(R"(the input "{}" must have the shape {}; received {}{})", graph_.nodes[input].layer.name(), declared,
-       shape, hint);
+void Network::check_input(const Shape& shape, std::size_t input) const {
+  const Shape& declared = inputs_[input].shape();
+  if (fits(shape, declared)) return;
+  fail(R"(the input "{}" must have the shape {}; received {}. {})", graph().nodes[input].layer.name(),
+       declared, shape, advice_for(shape, declared));
 }
 
 }  // namespace spool

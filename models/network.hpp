@@ -3,6 +3,8 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "spool/models/plan.hpp"
@@ -13,6 +15,8 @@ struct Compiled;
 
 /// A model may use its layers this many times in all, counting those in the models nested in it.
 inline constexpr Index max_layer_calls = 100'000;
+/// Models may lie this deep inside one another.
+inline constexpr int max_model_nesting = 100;
 
 /// What a Model is a handle to: a layer that is a graph of layers.
 class Network final : public LayerBase {
@@ -22,8 +26,9 @@ class Network final : public LayerBase {
   /// With clones of the layers.
   Network(const Network& other);
 
+  /// Gives a functional model its layers, once.
   void connect(const std::vector<SymbolicTensor>& inputs, const std::vector<SymbolicTensor>& outputs);
-  /// Lengthens the chain, and connects it if its input is known.
+  /// Lengthens the chain, and connects it if its input is known. A layer that is refused changes nothing.
   void append(const std::vector<Layer>& layers);
 
   void build_all(std::span<const Shape> inputs) override;
@@ -32,14 +37,12 @@ class Network final : public LayerBase {
   void fields(Fields& field) override;
   std::string class_name() const override { return sequential_ ? "Sequential" : "Functional"; }
   std::string keras_module() const override { return sequential_ ? "keras" : "keras.src.models.functional"; }
-  bool is_samplewise() const override { return samplewise_; }
+  bool is_samplewise() const override;
 
   bool is_sequential() const { return sequential_; }
   Index layer_calls() const { return layer_calls_; }
   /// A Sequential's layers, with its InputLayer if it has one.
   const std::vector<Layer>& chain() const { return chain_; }
-  /// Those that Keras lists: no operations, and no InputLayer in a Sequential.
-  std::vector<Layer> layers() const;
 
   // These fail unless the model is built.
 
@@ -59,24 +62,50 @@ class Network final : public LayerBase {
   std::shared_ptr<Compiled> compiled;
 
  private:
+  /// A value that the first thread to need it makes.
+  template <class T>
+  class Lazy {
+   public:
+    const T& get(const auto& make) const {
+      if (ready_) return value_;
+      const std::scoped_lock lock(mutex_);
+      if (!ready_) value_ = make();
+      ready_ = true;
+      return value_;
+    }
+    void forget() { ready_ = false; }
+
+   private:
+    mutable std::mutex mutex_;
+    mutable std::atomic<bool> ready_ = false;
+    mutable T value_{};
+  };
+
+  void append_one(const Layer& layer);
+  void admit(const Layer& layer);
+  void claim_name(LayerBase& layer);
+  void add_part(const Layer& layer);
+  void set_ends(std::vector<SymbolicTensor> inputs, std::vector<SymbolicTensor> outputs);
   void expect_built() const;
   void expect_input_count(std::size_t count) const;
-  bool fits(const Shape& shape, std::size_t input) const;
-  [[noreturn]] void refuse_input(const Shape& shape, std::size_t input) const;
+  void check_input(const Shape& shape, std::size_t input) const;
 
   bool sequential_;
+  bool fuse_ = true;
   std::vector<Layer> chain_;
   std::vector<SymbolicTensor> inputs_;
   std::vector<SymbolicTensor> outputs_;
-  Graph graph_;
-  Index layer_calls_ = 0;
-  bool samplewise_ = false;
 
-  bool fuse_ = true;
-  mutable std::mutex planning_;
-  mutable std::atomic<bool> planned_ = false;
-  mutable Plan plan_;
-  mutable Plan logits_plan_;
+  Index layer_calls_ = 0;
+  int nesting_ = 1;
+  std::unordered_map<std::string, LayerBase*> names_;
+  std::unordered_map<std::string, Index> class_counts_;
+
+  // Made when first needed, so that adding a layer takes the same time however many there are.
+  Lazy<Graph> graph_;
+  Lazy<Plan> plan_;
+  Lazy<Plan> logits_plan_;
+  Lazy<bool> fit_to_train_;
 };
 
 }  // namespace spool

@@ -58,7 +58,9 @@ std::string Model::summary_text() const {
   const std::vector<Row> rows = rows_of(network().graph(), !is_chain);
   std::array<std::size_t, 4> widths{};
   for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    // A very long cell sticks out, so that it does not lengthen every row.
+    for (std::size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::clamp<std::size_t>(row[i].size(), widths[i], 100);
   }
   const std::string rule =
       std::string(widths[0] + widths[1] + widths[2] + 6 + (is_chain ? 0 : widths[3] + 3), '-') + "\n";

@@ -24,6 +24,9 @@ class Optimizer {
   Optimizer(std::string_view name);
   Optimizer(const char* name) : Optimizer(std::string_view(name)) {}
   Optimizer(const std::string& name) : Optimizer(std::string_view(name)) {}
+  /// Moving copies too, so no handle is ever empty.
+  Optimizer(const Optimizer&) = default;
+  Optimizer& operator=(const Optimizer&) = default;
 
   /// Takes one step. A weight whose gradient is undefined stays as it is. A gradient that holds NaN or,
   /// unless `clipvalue` is set, an infinity is an error, and then nothing changes.

@@ -108,6 +108,7 @@ TEST_CASE("reshaping, dropout and normalization layers") {
   check(BatchNormalization({.trainable = false}), "frozen", image(1));
   check(LayerNormalization(), "last axis", image(1, 3));
   check(LayerNormalization({.axis = {1, 3}, .scale = false}), "axes 1 and 3, no gamma", image(2));
+  check(UnitNormalization({.axis = {1, 3}}), "axes 1 and 3", image(2));
   check(Normalization({.mean = {1, 2}, .variance = {3, 4}}), "given statistics", image(1));
 }
 

@@ -1,3 +1,4 @@
+#include <latch>
 #include <thread>
 
 #include "spool/autograd/ops.hpp"
@@ -213,6 +214,57 @@ TEST_CASE("several threads may call one model") {
     for (Tensor& y : results) threads.emplace_back([&] { y = model(x); });
   }
   for (const Tensor& y : results) CHECK(close(y, model(x), 0));
+}
+
+TEST_CASE("threads that make a model's first prediction at once build it once") {
+  const Tensor x = noise({3, 8, 8, 2}, 1);
+  for (int round = 0; round < 20; ++round) {
+    const Sequential model{Conv2D(4, 3), BatchNormalization(), Sequential{MaxPool(2), Flatten()}, Dense(2)};
+    std::vector<Tensor> results(4);
+    {
+      std::latch start(std::ssize(results));
+      std::vector<std::jthread> threads;
+      for (Tensor& y : results) {
+        threads.emplace_back([&] {
+          start.arrive_and_wait();
+          y = model.predict(x, {.verbose = 0});
+        });
+      }
+    }
+    CHECK(model.weights().size() == 8);
+    for (const Tensor& y : results) CHECK(close(y, model.predict(x, {.verbose = 0}), 0));
+  }
+}
+
+TEST_CASE("a Sequential takes layers one by one up to the limit, and a refused one changes nothing") {
+  const Sequential model{Input({1}), Dense(1, {.kernel_initializer = "ones", .name = "first"})};
+  CHECK(refuses([&] { model.add(Dense(1, {.name = "first"})); }, {"its own name"}));
+  const Layer step = Rescaling(1, {.offset = 1});
+  for (int uses = 2; uses < 100'000; ++uses) model.add(step);
+  CHECK(refuses([&] { model.add(step); }, {"100000 times"}));
+  CHECK(model.layers().size() == 99'999);
+  CHECK(close(model(ops::ones({1, 1})), {99'999}));
+}
+
+TEST_CASE("a wide graph is summarized and cloned") {
+  const Input x({1});
+  std::vector<SymbolicTensor> branches;
+  for (int i = 1; i <= 2000; ++i) branches.push_back(Rescaling(i)(x));
+  const Model model(x, Add()(branches));
+  CHECK(close(model.clone()(ops::ones({1, 1})), {2000 * 2001 / 2}));
+  CHECK(model.summary_text().size() < 2000 * 100);
+}
+
+TEST_CASE("models nest up to a limit, and never in a circle") {
+  Model model = Sequential{Input({1}), Rescaling(2)};
+  for (int depth = 1; depth < 100; ++depth) model = Sequential{Input({1}), model};
+  CHECK(close(model.clone()(ops::ones({1, 1})), {2}));
+  CHECK(refuses([&] { Sequential{Input({1}), model}; }, {"at most 100 deep"}));
+  CHECK(refuses([&] { to_json(model.get_config()); }, {"200 levels"}));  // which no file could be read with
+
+  const Sequential inner;
+  const Sequential outer{Dense(1), inner};
+  CHECK(refuses([&] { inner.add(outer); }, {"cannot hold itself"}));
 }
 
 TEST_CASE("a deep graph needs no deep stack, and one past the limit is refused") {

@@ -33,7 +33,7 @@ Model random_graph(unsigned seed) {
   std::vector<SymbolicTensor> tensors{input};
   const auto any = [&] { return tensors[pick(tensors.size())]; };
   const auto next = [&](const SymbolicTensor& x) {
-    switch (pick(12)) {
+    switch (pick(13)) {
       case 0:
         return Conv2D(3, 3, {.padding = "same", .activation = activation(), .bias_initializer = "ones"})(x);
       case 1: return DepthwiseConv2D(2, {.padding = "same", .activation = activation()})(x);
@@ -46,6 +46,7 @@ Model random_graph(unsigned seed) {
       case 8: return Activation(activation())(x);
       case 9: return LeakyReLU()(x);
       case 10: return MaxPool2D(2, {.strides = 1, .padding = "same"})(x);
+      case 11: return pick(3) == 0 ? x + 1 : any() + x;
       default: return AvgPool2D(3, {.strides = 1, .padding = "same"})(x);
     }
   };
@@ -78,6 +79,7 @@ TEST_CASE("neighbours in a block's order run as one step, across nested models")
   const SymbolicTensor y = MaxPool2D()(ReLU()(Add()({x, branch})));
   CHECK(plan_of(x, y).steps.size() == 1);
   CHECK(plan_of(x, y, {.fuse = false}).steps.size() == 5);
+  CHECK(plan_of(x, ReLU()(x + branch)).steps.size() == 1);
   // A value with a second reader must exist on its own.
   CHECK(plan_of(x, {y, branch}).steps.size() == 2);
   // So must one between stages that are out of order.
@@ -116,6 +118,7 @@ TEST_CASE("a final softmax or sigmoid can be left off") {
 TEST_CASE("a model is samplewise unless a layer mixes samples") {
   const Input x({2});
   CHECK(Model(x, BatchNormalization()(x) * 2).is_samplewise());
+  CHECK_FALSE(Sequential{x, Sequential{UnitNormalization({.axis = -2})}}.is_samplewise());
   CHECK_FALSE(Model(x, Softmax(0)(x)).is_samplewise());
   CHECK_FALSE(Model(x, Concatenate(0)({x, x})).is_samplewise());
 }
