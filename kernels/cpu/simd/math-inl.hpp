@@ -52,10 +52,13 @@ HWY_INLINE V polynomial(V x, double first, Rest... rest) {
   return sum;
 }
 
-/// `result`, unless `x` is NaN or so large that its exponential overflows.
-template <class V>
-HWY_INLINE V unless_overflow(V x, V result) {
-  return hn::IfThenElse(x < constant<V>(is_single<V> ? 89 : 710), result, x + constant<V>(HUGE_VAL));
+/// Highway's `exp(x)`, or that less one. It is not shown a NaN, nor an `x` whose exponential overflows.
+template <bool less_one, class V>
+HWY_INLINE V guarded_exp(V x) {
+  const auto in_range = x < constant<V>(is_single<V> ? 89 : 710);
+  const V safe = hn::IfThenElseZero(in_range, x);
+  const V result = less_one ? hn::Expm1(hn::DFromV<V>(), safe) : hn::Exp(hn::DFromV<V>(), safe);
+  return hn::IfThenElse(in_range, result, x + constant<V>(HUGE_VAL));
 }
 
 template <class V>
@@ -75,13 +78,13 @@ HWY_INLINE V exp(V x) {
     return polynomial(r, 0.00278524067, 0.0167263898, 0.083333109, 0.333331538, 1, 2.0, 2.0) *
            hn::BitCast(d, exponent);
   } else {
-    return unless_overflow(x, hn::Exp(d, x));
+    return guarded_exp<false>(x);
   }
 }
 
 template <class V>
 HWY_INLINE V expm1(V x) {
-  return unless_overflow(x, hn::Expm1(hn::DFromV<V>(), x));
+  return guarded_exp<true>(x);
 }
 
 /// `result`, if `x` is positive and finite, and else the logarithm of `x`.
@@ -162,8 +165,9 @@ HWY_INLINE V normal_cdf(V x) {
 template <bool is_sine, class V>
 HWY_INLINE V wave(V x) {
   const hn::DFromV<V> d;
-  const V fast = is_sine ? hn::Sin(d, x) : hn::Cos(d, x);
   const auto in_range = hn::Abs(x) < constant<V>(1000);
+  const V safe = hn::IfThenElseZero(in_range, x);
+  const V fast = is_sine ? hn::Sin(d, safe) : hn::Cos(d, safe);
   if (hn::AllTrue(d, in_range)) return fast;
   HWY_ALIGN hn::TFromV<V> values[hn::MaxLanes(hn::DFromV<V>())];
   hn::Store(x, d, values);
