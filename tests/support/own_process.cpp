@@ -12,7 +12,10 @@
 namespace spool::test {
 
 void in_own_process(const std::function<void()>& body, const std::string& environment) {
-  if (std::getenv("SPOOL_OWN_PROCESS") != nullptr) return body();
+  if (std::getenv("SPOOL_OWN_PROCESS") != nullptr) {
+    body();
+    return fmt::print("ran\n");  // a name that matches no test would pass too
+  }
   const ScratchFolder folder;
   const std::string command =
       fmt::format("SPOOL_OWN_PROCESS=1 {} '{}' --minimal '--test-case={}' >'{}' 2>&1", environment,
@@ -25,7 +28,7 @@ void in_own_process(const std::function<void()>& body, const std::string& enviro
     if (line.find("AddressSanitizer failed to allocate") == std::string::npos) printed += line + '\n';
   }
   CHECK(status == 0);
-  CHECK_MESSAGE(printed.empty(), printed);
+  CHECK_MESSAGE(printed == "ran\n", printed);
 }
 
 bool is_thorough() { return std::getenv("SPOOL_THOROUGH") != nullptr; }
