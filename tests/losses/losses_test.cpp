@@ -91,6 +91,7 @@ TEST_CASE("a saturated softmax or sigmoid keeps its gradient, and only bare prob
   check("categorical_crossentropy", "softmax", tensor({1, 2}, {1, 0}), tensor({1, 2}, {0, 50}), {-1, 1});
   check("binary_crossentropy", "sigmoid", tensor({1}, {0}), tensor({1, 1}, {50}), {1});
   CHECK(close(SparseCategoricalCrossentropy()(tensor({1}, {0}), tensor({1, 2}, {0, 1})), {-std::log(1e-7)}));
+  CHECK(close(BinaryCrossentropy()(tensor({1}, {1}), tensor({1, 1}, {0})), {-std::log(1e-7)}));
 }
 
 TEST_CASE("targets never broadcast") {

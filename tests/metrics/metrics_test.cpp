@@ -84,6 +84,8 @@ TEST_CASE("a prediction at the threshold is a no, and each metric knows which wa
   const Tensor predictions = tensor({3}, {0.3, 0.3, 0.4});
   CHECK(measure(Precision({.thresholds = 0.3}), targets, predictions) == 1);
   CHECK(measure(Recall({.thresholds = 0.3}), targets, predictions) == 0.5);
+  CHECK(measure(Recall({.thresholds = 0.3}), targets * 2, predictions) == 0.5);  // Any target but 0 is a yes
+  CHECK(measure(AUC({.num_thresholds = 3}), targets, tensor({3}, {0.5, 0.25, 0.5})) == 0.5);
   for (const Metric& metric : all_metrics()) {
     const std::string name = to_config(metric)["class_name"].text();
     CHECK(metric.formula().higher_is_better() ==
