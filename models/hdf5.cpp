@@ -230,7 +230,6 @@ void write_dataset(hid_t file, const std::string& path, const Tensor& values) {
   const hid_t type = memory_type(values.dtype());
   const Handle dataset(H5Dcreate2(file, path.c_str(), type, space, link, storage, H5P_DEFAULT));
   checked(H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.bytes().data()));
-  checked(H5Dflush(dataset));
 }
 
 }  // namespace
@@ -257,6 +256,8 @@ std::string write(const Arrays& arrays) {
     const Quiet quiet;
     const Handle access(H5Pcreate(H5P_FILE_ACCESS));
     keep_in(bytes, access);
+    // Without a cache of chunks, a write that fails does so in H5Dwrite, and not unseen on closing.
+    checked(H5Pset_cache(access, 0, 0, 0, 0));
     checked(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
     const Handle file(H5Fcreate(no_file, H5F_ACC_TRUNC, H5P_DEFAULT, access));
     for (const auto& [path, values] : arrays) write_dataset(file, path, values);

@@ -251,7 +251,7 @@ TEST_CASE("a wide graph is summarized and cloned") {
   std::vector<SymbolicTensor> branches;
   for (int i = 1; i <= 2000; ++i) branches.push_back(Rescaling(i)(x));
   const Model model(x, Add()(branches));
-  CHECK(close(model.clone()(ops::ones({1, 1})), {2000 * 2001 / 2}));
+  CHECK(close(model.clone()(ops::ones({1, 1})), {2000 * 2001 / 2.0}));
   CHECK(model.summary_text().size() < 2000 * 100);
 }
 
