@@ -54,6 +54,20 @@ double tape_seconds(int length) {
   });
 }
 
+/// A model's life: building, planning, summarizing, cloning, saving, loading and destroying.
+double graph_seconds(int layers) {
+  const auto path = std::filesystem::temp_directory_path() / fmt::format("spool-growth-{}.keras", getpid());
+  return bench::best_seconds([&] {
+    const Sequential model{Input({2})};
+    for (int i = 0; i < layers; ++i) model.add(Dense(2));
+    model(ops::ones({1, 2}));
+    model.summary_text();
+    model.clone().save(path);
+    load_model(path);
+    std::filesystem::remove(path);
+  });
+}
+
 Index resident_kilobytes() {
   Index total = 0;
   Index resident = 0;
@@ -78,5 +92,6 @@ int main() {
   fmt::print("ten times the batch:       {:.1f}\n", fit_seconds({.samples = 640, .batch = 320}) / base);
   fmt::print("ten times the image area:  {:.1f}\n", fit_seconds({.height = 320}) / base);
   fmt::print("ten times the depth:       {:.1f}\n", fit_seconds({.depth = 30}) / base);
+  fmt::print("ten times the layers:      {:.1f}\n", graph_seconds(2000) / graph_seconds(200));
   fmt::print("ten times the tape length: {:.1f}\n", tape_seconds(200'000) / tape_seconds(20'000));
 }
