@@ -36,8 +36,8 @@ Tensor convolve(const kernels::Conv& conv, const Tensor& x, const Tensor& kernel
   });
 }
 
-ConvInput prepare_conv(std::string_view prefix, const Tensor& inputs, const Tensor& kernel,
-                       const ConvOptions& options) {
+PreparedConv prepare_conv(std::string_view prefix, const Tensor& inputs, const Tensor& kernel,
+                          const ConvOptions& options) {
   check_dtype(prefix, "kernel", kernel, inputs);
   const kernels::Conv conv = conv_geometry(prefix, inputs.shape(), kernel.shape(), options);
   const Index multiplier = depth_multiplier(conv.channels, conv.kernel);

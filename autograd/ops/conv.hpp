@@ -7,7 +7,7 @@
 
 namespace spool::ops::detail {
 
-struct ConvInput {
+struct PreparedConv {
   kernels::Conv geometry;
   Tensor x;
 };
@@ -18,8 +18,8 @@ inline Index depth_multiplier(Index channels, const Shape& kernel) {
 }
 
 /// Checks the arguments, and brings the input into the form that the kernels are fastest on.
-ConvInput prepare_conv(std::string_view prefix, const Tensor& inputs, const Tensor& kernel,
-                       const ConvOptions& options);
+PreparedConv prepare_conv(std::string_view prefix, const Tensor& inputs, const Tensor& kernel,
+                          const ConvOptions& options);
 
 /// A convolution that can be differentiated any number of times.
 Tensor convolve(const kernels::Conv& conv, const Tensor& x, const Tensor& kernel);

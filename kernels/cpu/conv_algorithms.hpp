@@ -41,6 +41,16 @@ inline Volume kernel_of(const Geometry& conv) {
           conv.channels / conv.groups * conv.filters};
 }
 
+/// Each group of channels has a product of its own.
+struct Groups {
+  explicit Groups(const Geometry& conv)
+      : count(conv.groups), channels(conv.channels / count), filters(conv.filters / count) {}
+
+  Index count;
+  Index channels;
+  Index filters;
+};
+
 /// The input with its padding, and the grids that walk it.
 struct PaddedInput {
   explicit PaddedInput(const Geometry& conv) : margins{input_of(conv), input_of(conv)} {

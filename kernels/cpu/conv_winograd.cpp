@@ -107,9 +107,9 @@ Index skewed(Index size) {
 
 /// The transformed tiles of a block of stacks.
 template <class T>
-class Planes {
+class TransformedTiles {
  public:
-  Planes(const Tiling& tiling, const TiledImage& image, Index stacks)
+  TransformedTiles(const Tiling& tiling, const TiledImage& image, Index stacks)
       : tiling_(tiling), image_(image), tile_step_(round_up(image.volume.channels, simd::lane_count<T>())) {
     if (tile_step_ >= 64) tile_step_ = skewed<T>(tile_step_);
     plane_step_ = skewed<T>(stacks * image.slices * tile_step_);
@@ -296,8 +296,8 @@ Pass<T> convolve(const Tiling& whole, const Tensor& kernel, bool adjoint) {
     const Index stacks = tiling.stacks(conv.batch);
     const Index block = block_stacks<T>(tiling, stacks, 24, 160 << 10);
     for_each_large(ceil_div(stacks, block), [&](Index begin, Index end) {
-      const Planes<T> in(tiling, tiling.input, block);
-      const Planes<T> out(tiling, tiling.output, block);
+      const TransformedTiles<T> in(tiling, tiling.input, block);
+      const TransformedTiles<T> out(tiling, tiling.output, block);
       for (Index first = begin * block; first < std::min(end * block, stacks); first += block) {
         const Index count = std::min(block, stacks - first);
         in.read(x, zeros.data(), first, count);
@@ -354,8 +354,8 @@ KernelPass<T> Winograd<T>::kernel_gradient(const Geometry& whole) {
     const Index stacks = tiling.stacks(chunk.batch);
     // The tiles are the depth of these products, so they want more of them.
     const Index block = block_stacks<T>(tiling, stacks, 64, 192 << 10);
-    const Planes<T> in(tiling, tiling.input, block);
-    const Planes<T> out(tiling, tiling.output, block);
+    const TransformedTiles<T> in(tiling, tiling.input, block);
+    const TransformedTiles<T> out(tiling, tiling.output, block);
     const Grid rows = tiling.depth(in.tile_step());
     for (Index first = 0; first < stacks; first += block) {
       const Index count = std::min(block, stacks - first);

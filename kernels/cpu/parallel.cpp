@@ -58,7 +58,7 @@ void block_signals() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-struct Loop {
+struct ChunkedLoop {
   const RangeBody* body = nullptr;
   Index count = 0;
   Index chunks = 0;
@@ -68,7 +68,7 @@ struct Loop {
 /// It holds all that its owner needs in one cache line, since each line from another core costs up to 250 ns.
 class alignas(64) Share {
  public:
-  void assign(const Loop& loop, Index begin, Index end) {
+  void assign(const ChunkedLoop& loop, Index begin, Index end) {
     loop_ = loop;
     range_.store({static_cast<int>(begin), static_cast<int>(end)}, std::memory_order_release);
     if (asleep_.load(std::memory_order_relaxed)) {
@@ -98,7 +98,7 @@ class alignas(64) Share {
   }
 
   /// Valid while the caller holds an unfinished chunk.
-  const Loop& loop() const { return loop_; }
+  const ChunkedLoop& loop() const { return loop_; }
 
  private:
   struct alignas(8) Range {
@@ -106,7 +106,7 @@ class alignas(64) Share {
     int end;
   };
   std::atomic<Range> range_{Range{0, 0}};
-  Loop loop_{};
+  ChunkedLoop loop_{};
   std::atomic<bool> asleep_ = false;
 };
 
@@ -157,7 +157,7 @@ class ThreadPool {
     in_parallel_loop = false;
   }
 
-  void run_chunk(const Loop& loop, Index chunk) {
+  void run_chunk(const ChunkedLoop& loop, Index chunk) {
     try {
       (*loop.body)(loop.count * chunk / loop.chunks, loop.count * (chunk + 1) / loop.chunks);
     } catch (...) {

@@ -4,6 +4,7 @@
 
 #include "spool/kernels/cpu/parallel.hpp"
 #include "spool/kernels/cpu/simd/reduce.hpp"
+#include "spool/kernels/cpu/simd/target.hpp"
 #include "spool/kernels/cpu/walk.hpp"
 
 namespace spool::kernels {
@@ -19,7 +20,7 @@ template <class T>
 Tensor reduce_middle(Reduction reduction, const Tensor& x) {
   const cpu::Around sizes(x.shape(), 1);
   const Index inner = sizes.inner;
-  const Index rows = std::min(sizes.size, inner < 32 ? Index{4096} : Index{256});
+  const Index rows = std::min(sizes.size, inner < 32 ? 512 * simd::lane_count<T>() : 256);
   const Index blocks = sizes.size == 0 ? 1 : ceil_div(sizes.size, rows);
   const Index strips = ceil_div(inner, block_width);
   Tensor result = Tensor::uninitialized({sizes.outer, blocks, inner}, x.dtype());

@@ -60,3 +60,8 @@ TEST_CASE(
     });
   }
 }
+
+TEST_CASE("the average of a large window keeps its digits") {
+  const Tensor tenths = Tensor::full({1, 500, 500, 1}, 0.1);
+  for_each_target([&] { CHECK(close(ops::adaptive_average_pool(tenths, 1), {0.1})); });
+}

@@ -188,8 +188,10 @@ TEST_CASE("long sums are accurate, and the same at any thread count") {
   for (const Index columns : {1, 3, 40}) {
     const Index rows = 2'000'000 / columns;
     const Tensor tenths = Tensor::full({rows, columns}, 0.1);
-    CHECK(close(kernels::reduce(Reduction::sum, tenths, {1, columns}),
-                Tensor::full({1, columns}, 0.1 * static_cast<double>(rows)), 2e-6));
+    kernels::cpu::simd::for_each_target([&] {
+      CHECK(close(kernels::reduce(Reduction::sum, tenths, {1, columns}),
+                  Tensor::full({1, columns}, 0.1 * static_cast<double>(rows)), 2e-6));
+    });
 
     const Tensor x = noise({rows / 20, columns}, 1);
     set_num_threads(1);

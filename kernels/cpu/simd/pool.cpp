@@ -64,20 +64,27 @@ void execute(const MaxPool<T>& job) {
 
 template <class T>
 void execute(const LinearPool<T> job) {
-  const Vec<T> weight = splat(job.winners ? T{1} : T{1} / static_cast<T>(job.windows.taps.size()));
+  constexpr std::size_t max_terms = 512;  // one long sum in float32 would lose most of its digits
+  const std::span<const Index> taps = job.windows.taps;
+  const Vec<T> weight = splat(job.winners ? T{1} : T{1} / static_cast<T>(taps.size()));
   for_each_few(job.windows, job.x, [&](const auto& cells, const auto& outputs, auto count) SPOOL_INLINE {
     Vec<T> number = splat(T{0});
-    Vec<T> sums[together];
-    SPOOL_UNROLL(i, together) sums[i] = number;
-    for (const Index tap : job.windows.taps) {
-      SPOOL_UNROLL(i, together) {
-        const Vec<T> value = load(cells[i] + tap, count);
-        sums[i] +=
-            job.winners ? hn::IfThenElseZero(load(job.winners + outputs[i], count) == number, value) : value;
+    Vec<T> totals[together];
+    SPOOL_UNROLL(i, together) totals[i] = number;
+    for (std::size_t first = 0; first < taps.size(); first += max_terms) {
+      Vec<T> sums[together];
+      SPOOL_UNROLL(i, together) sums[i] = splat(T{0});
+      for (const Index tap : taps.subspan(first, std::min(max_terms, taps.size() - first))) {
+        SPOOL_UNROLL(i, together) {
+          const Vec<T> value = load(cells[i] + tap, count);
+          sums[i] += job.winners ? hn::IfThenElseZero(load(job.winners + outputs[i], count) == number, value)
+                                 : value;
+        }
+        number += splat(T{1});
       }
-      number += splat(T{1});
+      SPOOL_UNROLL(i, together) totals[i] += sums[i];
     }
-    SPOOL_UNROLL(i, together) store(sums[i] * weight, job.y + outputs[i], count);
+    SPOOL_UNROLL(i, together) store(totals[i] * weight, job.y + outputs[i], count);
   });
 }
 
