@@ -168,11 +168,10 @@ Layer read_operation(const Config& entry) {
 }
 
 /// A layer that has been read, and what working out its shapes takes. Models may be shared, so a short file
-/// can describe a vast or a deep one.
+/// can describe a vast one.
 struct Part {
   Layer layer;
   Index work = 1;  ///< the uses of layers in it, and the tensors that they read
-  int depth = 0;   ///< of the models in it
 };
 
 /// One use of a layer in a Functional model.
@@ -272,7 +271,7 @@ class Reader {
     std::vector<Layer> chain;
     for (const Config& entry : config.at("layers").items()) {
       const Part part = read(entry);
-      count(model, part.work + 1, part.depth);
+      count(model, part.work + 1);
       chain.push_back(part.layer);
     }
     model.layer.as<Network>()->append(chain);
@@ -290,14 +289,14 @@ class Reader {
       for (const Config& node : entry.at("inbound_nodes").items()) {
         uses.push_back(
             {&part, detail::in_layer(part.layer.base(), [&] { return inputs_of(part.layer, node); })});
-        count(model, part.work + std::ssize(uses.back().inputs), part.depth);
+        count(model, part.work + std::ssize(uses.back().inputs));
       }
     }
     connect_uses(layers);
     const auto ends = [&](const char* key, Config& layout) {
       std::vector<SymbolicTensor> tensors;
       layout = map_references(config.at(key), [&](const Config& reference) {
-        count(model, 1, 0);
+        count(model, 1);
         tensors.push_back(tensor_of(layers, reference, true));
         return reference;
       });
@@ -308,15 +307,12 @@ class Reader {
   }
 
   /// Counts work before it is done.
-  void count(Part& model, Index work, int depth) {
+  void count(Part& model, Index work) {
     model.work += work;
-    model.depth = std::max(model.depth, depth + 1);
     if ((work_ += work) > 8 * max_layer_calls)
       fail("a model may use layers at most {} times", max_layer_calls);
-    if (model.depth > max_depth) fail("models may nest at most {} deep", max_depth);
   }
 
-  static constexpr int max_depth = 100;
   std::map<Index, Part> shared_;
   Index work_ = 0;
 };

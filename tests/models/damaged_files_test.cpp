@@ -180,8 +180,8 @@ TEST_CASE("damage to the data of other programs gives an error that names it") {
 }
 
 TEST_CASE("damage to the files of Keras gives an error that names them") {
-  // Without checksums, HDF5 may ask for any amount of memory, which it does not touch, and leaks a little.
-  const std::string sanitizer = "ASAN_OPTIONS=allocator_may_return_null=1:detect_leaks=0";
+  // Without checksums, HDF5 may ask for any amount of memory, which it does not touch.
+  const std::string sanitizer = "ASAN_OPTIONS=allocator_may_return_null=1";
   under_memory_cap(
       [] {
         const fs::path fixtures = "models/fixtures/keras-3.15";

@@ -5,6 +5,12 @@
 
 #include "support/gradcheck.hpp"
 
+// HDF5 leaks the header of an object that it finds damaged.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): LeakSanitizer's hooks
+extern "C" const char* __lsan_default_suppressions() { return "leak:libhdf5"; }
+extern "C" const char* __lsan_default_options() { return "print_suppressions=0"; }
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+
 int main(int argc, char** argv) {
   spool::test::table_is_wanted = std::any_of(argv, argv + argc, [](std::string_view argument) {
     return argument == "-ts=gradcheck" || argument == "--test-suite=gradcheck";
