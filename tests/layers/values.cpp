@@ -46,6 +46,7 @@ TEST_CASE("dropout acts only in training, and repeats from a saved state") {
   const Tensor channels = SpatialDropout1D(0.5, {.seed = 1})(x, {.training = true});
   CHECK(close(ops::min(channels, {1}), ops::max(channels, {1})));
   CHECK(close(ops::mean(channels), {1}, 0.1));
+  CHECK_FALSE(close(channels.rows(0, 1), channels.rows(1, 1)));  // each sample draws its own
   CHECK(refuses([] { Dropout(1); }, {"rate", "below 1"}));
 }
 
@@ -140,6 +141,7 @@ TEST_CASE("merging layers") {
   CHECK(close(Subtract()({a, b}), {-1, 0, -7, -6}));
   CHECK(close(Multiply()({a, b}), {2, 4, 30, 40}));
   CHECK(close(Average()({a, b}), {1.5, 2, 6.5, 7}));
+  CHECK(close(Average()({a, b, b}), {5. / 3, 2, 23. / 3, 8}));
   CHECK(close(Maximum()({a, b}), {2, 2, 10, 10}));
   CHECK(close(Minimum()({a, b}), {1, 2, 3, 4}));
   CHECK(close(Concatenate()({a, -a}), {1, -1, 2, -2, 3, -3, 4, -4}));
