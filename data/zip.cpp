@@ -42,8 +42,11 @@ ZipReader::ZipReader(const std::filesystem::path& path, ZipReaderOptions options
   const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) fail("{}: cannot read: {}", path_, std::generic_category().message(errno));
   size_ = ::lseek(file, 0, SEEK_END);
+  // An archiver that streams, as bit 3 of an entry's flags says, leaves the first header incomplete.
+  char flags = 0;
+  const bool compares = options.compare_headers && ::pread(file, &flags, 1, 6) == 1 && (flags & 8) == 0;
   int code = 0;
-  zip_t* archive = zip_fdopen(file, options.compare_headers ? ZIP_CHECKCONS : 0, &code);
+  zip_t* archive = zip_fdopen(file, compares ? ZIP_CHECKCONS : 0, &code);
   if (archive == nullptr) {
     ::close(file);
     fail("{}: is not a ZIP archive, or is cut short or damaged ({})", path_, describe(code));

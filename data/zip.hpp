@@ -13,8 +13,8 @@ struct zip;  // NOLINT(readability-identifier-naming): libzip's archive
 namespace spool {
 
 struct ZipReaderOptions {
-  /// No checksum covers the entries' names, but each is stored twice. This compares the two headers, which
-  /// some archivers do not keep alike.
+  /// No checksum covers the entries' names, but each is stored twice. This compares the two headers,
+  /// unless the archive was written as a stream.
   bool compare_headers = false;
 };
 

@@ -53,6 +53,7 @@ TEST_CASE("every real type that NumPy writes loads, in both byte orders") {
 
 TEST_CASE("NumPy's other forms load") {
   CHECK(close(load_npy(fixtures / "version3.npy"), counting(), 0));
+  CHECK(close(load_npz(fixtures / "repacked.npz")["plain"], counting(), 0));
   CHECK(close(form("fortran"), counting(), 0));
   CHECK(close(form("truth"), {1, 0}));
   CHECK(close(form("scalar"), tensor({}, {2.5})));

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import subprocess
 from pathlib import Path
 
 import keras
@@ -31,6 +32,7 @@ def numpy_files():
         records=np.zeros(1, [("a", "f4")]),
     )
     np.save(folder / "plain.npy", values.astype("<f4"))
+    subprocess.run("cmake -E tar cf repacked.npz --format=zip plain.npy".split(), cwd=folder, check=True)  # streamed
     with open(folder / "version3.npy", "wb") as file:
         np.lib.format.write_array(file, values.astype("<f4"), version=(3, 0))
     idx = bytes([0, 0, 8, 3]) + np.array(values.shape, ">u4").tobytes() + values.astype("u1").tobytes()
