@@ -46,7 +46,9 @@ Tensor starting_gradient(const Tensor& target, const Tensor& given) {
 /// A flat list of nodes, each after those that it was computed from.
 class GradientTape::Record {
  public:
-  explicit Record(TapeOptions options) : options_(options), older_(std::exchange(newest_tape, this)) {}
+  explicit Record(TapeOptions options) : options_(options), older_(newest_tape) {
+    newest_tape = this;  // last, as making the members may throw
+  }
   ~Record() { stop(); }
   Record(const Record&) = delete;
   Record& operator=(const Record&) = delete;
