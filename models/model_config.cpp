@@ -46,10 +46,12 @@ Config map_references(const Config& layout, const Replace& replace) {
 constexpr const char* chain_id = "shared_object_id";
 constexpr const char* graph_id = "spool_shared_id";
 
-Config entry_of(const Layer& layer, const char* id_key) {
+/// The layers of a chain that is not built have no uses yet, so any of them may be shared.
+Config entry_of(const Layer& layer, const char* id_key, bool is_built = true) {
   Config entry = serialize_layer(layer);
-  if (layer.base().state().calls.size() > 1)
+  if (!is_built || layer.base().state().calls.size() > 1) {
     entry.set(id_key, reinterpret_cast<std::uintptr_t>(&layer.base()));
+  }
   return entry;
 }
 
@@ -322,7 +324,8 @@ class Reader {
 Config graph_config(const Network& network) {
   if (network.is_sequential()) {
     Config entries = Config::list();
-    for (const Layer& layer : network.chain()) entries.push_back(entry_of(layer, chain_id));
+    for (const Layer& layer : network.chain())
+      entries.push_back(entry_of(layer, chain_id, network.state().built));
     return Config::dict({{"layers", std::move(entries)}});
   }
   const Graph& graph = network.graph();

@@ -251,6 +251,13 @@ TEST_CASE("a random model that is saved and loaded predicts and trains as before
   }
 }
 
+TEST_CASE("the config of a chain that is not built keeps its shared layers") {
+  const Dense shared(2);
+  const Model copy = clone_model(Sequential{shared, shared, Sequential{shared}});
+  copy(ops::ones({1, 2}));
+  CHECK(copy.count_params() == 2 * 2 + 2);
+}
+
 TEST_CASE("weights of whole numbers come back") {
   const ScratchFolder folder;
   register_layer<Counter>("Counter");
