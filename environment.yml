@@ -21,6 +21,5 @@ dependencies:
   - libexif
   - libutf8proc
   - libiconv
-  - openmpi
   - doctest
   - cli11
