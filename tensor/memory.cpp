@@ -41,7 +41,7 @@ std::size_t size_class(std::size_t bytes) {
 void* system_allocate(std::size_t bytes) {
   void* buffer = nullptr;
   const bool huge = pooled && bytes >= huge_page;
-  if (posix_memalign(&buffer, huge ? huge_page : cache_line, bytes) != 0) throw std::bad_alloc();
+  if (posix_memalign(&buffer, huge ? huge_page : cache_line, bytes) != 0) return nullptr;
 #ifdef MADV_HUGEPAGE
   if (huge) madvise(buffer, bytes, MADV_HUGEPAGE);
 #endif
@@ -60,7 +60,10 @@ class BufferPool {
       const std::size_t needed = use_.live + bytes;
       const std::size_t peak = std::max(peak_, needed);
       trim(peak + peak / 2 + spare_bytes - needed);
-      buffer = system_allocate(bytes);
+      while ((buffer = system_allocate(bytes)) == nullptr) {
+        if (use_.cached == 0) throw std::bad_alloc();
+        trim(0);  // under a memory limit, the cache gives way
+      }
       use_.from_system += bytes;
     }
     use_.live += bytes;

@@ -14,6 +14,7 @@ namespace {
 std::atomic<bool> armed = false;
 std::atomic<bool> lasting = false;  // Whether all that follow the first failure fail too
 std::atomic<long> successes_left = 0;
+std::atomic<bool> refuse_one_buffer = false;
 
 bool must_fail() {
   if (!armed) return false;
@@ -33,8 +34,9 @@ void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(m
 
 /// Where tensors and kernels get their buffers.
 extern "C" int posix_memalign(void** memory, std::size_t alignment, std::size_t bytes) noexcept {
-  *memory =
-      must_fail() ? nullptr : std::aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
+  // The pool asks again after a failure, so that one lasts.
+  const bool fails = must_fail() || (armed && successes_left < 0) || refuse_one_buffer.exchange(false);
+  *memory = fails ? nullptr : std::aligned_alloc(alignment, (bytes + alignment - 1) / alignment * alignment);
   return *memory != nullptr ? 0 : ENOMEM;
 }
 
@@ -69,6 +71,16 @@ Model fresh(bool fused = true) {
   model.set_fusion(fused);
   model.compile({.optimizer = "adam", .loss = "sparse_categorical_crossentropy", .metrics = {"accuracy"}});
   return model;
+}
+
+TEST_CASE("cached buffers give way when memory runs out") {
+  release_cached_memory();
+  Tensor::full({1000}, 1);
+  if (memory_use().cached == 0) return;  // AddressSanitizer's build has no cache
+  refuse_one_buffer = true;
+  CHECK(Tensor::full({5000}, 1).size() == 5000);
+  CHECK(memory_use().cached < 6000 * sizeof(float));
+  CHECK_FALSE(refuse_one_buffer);
 }
 
 TEST_CASE("a step that runs out of memory changes nothing, and can be taken again") {

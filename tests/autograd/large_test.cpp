@@ -1,4 +1,4 @@
-// Tensors of more than 2^31 elements. These take 18 GB: scripts/test autograd --no-skip -ts=large
+// Tensors of more than 2^31 elements. These take 19 GB: scripts/test autograd --no-skip -ts=large
 
 #include "spool/autograd/ops.hpp"
 #include "spool/tensor/memory.hpp"
@@ -41,16 +41,19 @@ TEST_CASE("the kernels of a network are right past 2^31 elements" * doctest::tes
   for (const Shape& shape : {Shape{(1 << 19) + 1, 16, 16, 16}, Shape{1, (1 << 23) + 16, 16, 16}}) {
     const Tensor x = ending_in(shape, tensor({2}, {7, 9}));
     CHECK(ops::sum(x).item() == 16);
-    CHECK(close(end_of(ops::relu(x), 2), {7, 9}));
+
     CHECK(close(end_of(ops::max_pool(x, 2), 2), {7, 9}));
     CHECK(close(end_of(ops::average_pool(x, 2), 2), {1.75, 2.25}));
     CHECK(close(end_of(ops::matmul(x, ops::ones({16, 1})), 2), {0, 16}));
+    release_cached_memory();
+    CHECK(close(end_of(ops::relu(x), 2), {7, 9}));
     CHECK(close(end_of(ops::depthwise_conv(x, ops::ones({3, 3, 16, 1}), {1, "same"}), 3), {0, 7, 9}));
     CHECK(close(end_of(ops::conv(x, ops::ones({3, 3, 16, 16}), {1, "same"}), 1), {16}, 1e-5));
 
     release_cached_memory();
     const auto strided = [&](const Tensor& kernel) { return ops::conv(x, kernel, {.strides = 2}); };
     CHECK(close(end_of(value_and_grad(strided, ops::ones({2, 2, 16, 1})).grad, 3), {0, 7, 9}));
+    release_cached_memory();
     const auto pooled = [](const Tensor& in) { return ops::max_pool(in, 8); };
     CHECK(close(end_of(value_and_grad(pooled, x).grad, 3), {0, 1, 1}));
     const auto doubled = [](const Tensor& in) {
