@@ -28,6 +28,6 @@ foreach(name IN LISTS SPOOL_PLAIN_LIBRARIES)
 endforeach()
 
 # The kernels keep vectors in arrays, which the length-agnostic sets forbid; Arm uses NEON. Of the x86
-# sets, AVX-512, AVX2 and SSE4 are built: the others add nothing that the kernels use.
+# sets, AVX-512, AVX2 and SSE4 are built: the others, which grow with each Highway, add nothing that the kernels use.
 target_compile_definitions(spool PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+  "HWY_DISABLED_TARGETS=(HWY_ARCH_X86?~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_EMU128|HWY_SCALAR):HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

@@ -20,7 +20,11 @@ namespace detail {
 /// Throws an Error with a formatted message.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<const Args&...> format, const Args&... arguments) {
-  detail::throw_error(format, fmt::make_format_args(arguments...));
+  if constexpr (requires { format.get(); }) {  // fmt 9 lacks it, and fmt 12 deprecates the conversion
+    detail::throw_error(format.get(), fmt::make_format_args(arguments...));
+  } else {
+    detail::throw_error(format, fmt::make_format_args(arguments...));
+  }
 }
 
 /// Base of the fmt::formatter of each type that has a `to_string`.
