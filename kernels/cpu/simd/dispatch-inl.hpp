@@ -15,6 +15,7 @@ HWY_AFTER_NAMESPACE();
 namespace spool::kernels::cpu::simd {
 
 HWY_EXPORT(execute_any);
+// NOLINTNEXTLINE(misc-definitions-in-headers): each file that includes this has its own SPOOL_JOBS
 void run(const SPOOL_JOBS& job) { HWY_DYNAMIC_DISPATCH(execute_any)(job); }
 
 }  // namespace spool::kernels::cpu::simd
