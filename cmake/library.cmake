@@ -19,6 +19,8 @@ spool_add_warnings(spool -Wconversion)
 spool_precompile_headers(spool)
 set_target_properties(spool PROPERTIES POSITION_INDEPENDENT_CODE ON DEFINE_SYMBOL "")
 target_compile_options(spool PRIVATE -fno-semantic-interposition)
+# A project that names no build type has not asked for kernels that are many times slower.
+target_compile_options(spool PRIVATE $<$<CONFIG:>:-O3>)
 
 # Headers sit beside their sources. Links put them under spool/, so that no bare folder name such as
 # "data" reaches a user's include path.
@@ -34,7 +36,7 @@ foreach(folder IN LISTS SPOOL_FOLDERS)
   target_sources(spool PRIVATE ${sources})
   # Only the kernels gain from -O3; the rest is smaller and builds sooner without it.
   if(NOT folder STREQUAL "kernels")
-    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
   endif()
 endforeach()
 # Otherwise GCC keeps a branch around each floating-point operation that a select may discard.
