@@ -19,6 +19,10 @@ spool_add_warnings(spool -Wconversion)
 spool_precompile_headers(spool)
 set_target_properties(spool PROPERTIES POSITION_INDEPENDENT_CODE ON DEFINE_SYMBOL "")
 target_compile_options(spool PRIVATE -fno-semantic-interposition)
+# The workers live until the process ends, so dlclose must leave their code in place.
+if(BUILD_SHARED_LIBS AND NOT APPLE)
+  target_link_options(spool PRIVATE LINKER:-z,nodelete)
+endif()
 # A project that names no build type has not asked for kernels that are many times slower.
 target_compile_options(spool PRIVATE $<$<CONFIG:>:-O3>)
 

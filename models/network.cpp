@@ -119,8 +119,7 @@ void Network::admit(const Layer& layer) {
   const Network* nested = layer.as<Network>();
   const Index calls = layer_calls_ + (nested != nullptr ? nested->layer_calls_ : 1);
   const int nesting = std::max(nesting_, nested != nullptr ? nested->nesting_ + 1 : 1);
-  if (calls > max_layer_calls)
-    fail("a model may use layers {} times; this one would more often", max_layer_calls);
+  if (calls > max_layer_calls) fail("a model may use layers at most {} times", max_layer_calls);
   if (nesting > max_model_nesting) fail("models may nest at most {} deep", max_model_nesting);
   claim_name(layer.base());
   layer_calls_ = calls;

@@ -40,7 +40,6 @@ class Network final : public LayerBase {
   bool is_samplewise() const override;
 
   bool is_sequential() const { return sequential_; }
-  Index layer_calls() const { return layer_calls_; }
   /// A Sequential's layers, with its InputLayer if it has one.
   const std::vector<Layer>& chain() const { return chain_; }
 

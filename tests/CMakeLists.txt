@@ -27,6 +27,8 @@ foreach(folder IN LISTS SPOOL_FOLDERS ITEMS allocation)
   add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
 
+set_tests_properties(autograd models PROPERTIES COST 1)  # the longest start first
+
 # One test uses HDF5 as a host program would.
 set_source_files_properties(models/files_in_host_test.cpp PROPERTIES INCLUDE_DIRECTORIES "${SPOOL_PACKAGES_INCLUDE_DIRS}")
 target_link_libraries(test_models PRIVATE $<LINK_ONLY:PkgConfig::SPOOL_PACKAGES>)

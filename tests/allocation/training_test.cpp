@@ -32,6 +32,18 @@ void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept { 
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
 
+// Where a tape's arena gets its memory.
+void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  const auto step = static_cast<std::size_t>(alignment);
+  if (void* memory = must_fail() ? nullptr : std::aligned_alloc(step, (bytes + step - 1) / step * step))
+    return memory;
+  throw std::bad_alloc();
+}
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
+}
+
 /// Where tensors and kernels get their buffers.
 extern "C" int posix_memalign(void** memory, std::size_t alignment, std::size_t bytes) noexcept {
   // The pool asks again after a failure, so that one lasts.
@@ -74,9 +86,9 @@ Model fresh(bool fused = true) {
 }
 
 TEST_CASE("cached buffers give way when memory runs out") {
+  if (!buffers_are_pooled()) return;
   release_cached_memory();
   Tensor::full({1000}, 1);
-  if (memory_use().cached == 0) return;  // AddressSanitizer's build has no cache
   refuse_one_buffer = true;
   CHECK(Tensor::full({5000}, 1).size() == 5000);
   CHECK(memory_use().cached < 6000 * sizeof(float));

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <random>
 
+#include "spool/tensor/memory.hpp"
+
 namespace spool::test {
 
 doctest::String toString(const Verdict& verdict) {  // NOLINT(readability-identifier-naming)
@@ -44,6 +46,11 @@ Verdict refuses(const std::function<void()>& action, const std::vector<std::stri
     return {};
   }
   return {false, "nothing was thrown"};
+}
+
+bool buffers_are_pooled() {
+  Tensor::full({1000}, 0);
+  return memory_use().cached > 0;
 }
 
 Tensor tensor(const Shape& shape, const std::vector<double>& values, DType dtype) {

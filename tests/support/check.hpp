@@ -26,6 +26,9 @@ Verdict close(const Tensor& actual, const Tensor& expected, double tolerance = 1
 /// Whether `action` throws a spool::Error whose message holds each of `parts`.
 Verdict refuses(const std::function<void()>& action, const std::vector<std::string>& parts);
 
+/// Whether freed buffers are kept for reuse, as they are except under AddressSanitizer.
+bool buffers_are_pooled();
+
 /// A tensor of `values`, in row-major order.
 Tensor tensor(const Shape& shape, const std::vector<double>& values, DType dtype = DType::float32);
 /// Standard normal values that depend on `seed` alone.
