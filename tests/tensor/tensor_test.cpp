@@ -72,8 +72,8 @@ TEST_CASE("a freed buffer serves the next tensor of its size") {
     CHECK(memory_use().live >= before.live + 4000);
   }
   CHECK(memory_use().live == before.live);
-  if (before.cached > 0)
-    CHECK(memory_use().from_system == before.from_system);  // a sanitizer's build caches none
+  const std::size_t from_system = memory_use().from_system;
+  if (buffers_are_pooled()) CHECK(from_system == before.from_system);
 }
 
 TEST_CASE("the cache stays bounded under ever-changing shapes, and can be emptied") {
