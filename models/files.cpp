@@ -207,7 +207,6 @@ void Model::save(const fs::path& path, const SaveOptions& options) const try {
   // A model past the limits must fail now, and not when it is loaded.
   if (std::ssize(text) > max_config_bytes)
     fail("the config takes {} bytes; the limit is {}", text.size(), max_config_bytes);
-  parse_json(text);
   write_zip(path,
             {{"metadata.json", metadata()}, {config_entry, text}, {weights_entry, weights_file(*this)}});
 } catch (...) {
