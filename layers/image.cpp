@@ -8,6 +8,7 @@
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/layers/builtin.hpp"
+#include "spool/layers/layer_state.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::layers {
@@ -100,7 +101,9 @@ struct Draw {
 class RandomLayer : public ImageLayer {
  public:
   RandomLayer(std::string class_name, const auto& options, const Shape& size = {})
-      : ImageLayer(std::move(class_name), options, size), seed_(options.seed) {}
+      : ImageLayer(std::move(class_name), options, size), seed_(options.seed) {
+    state().augments = true;
+  }
 
   void fields(Fields& field) override {
     ImageLayer::fields(field);

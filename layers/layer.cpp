@@ -22,6 +22,48 @@ struct Cloning {
 };
 thread_local Cloning* cloning = nullptr;
 
+/// A call of a layer that is under way on this thread.
+class ActiveCall {
+ public:
+  static inline thread_local const ActiveCall* innermost = nullptr;
+
+  ActiveCall(const LayerBase& called, std::optional<bool> mode) : layer(called), training(mode) {
+    innermost = this;
+  }
+  ~ActiveCall() { innermost = outer; }
+  ActiveCall(const ActiveCall&) = delete;
+  ActiveCall& operator=(const ActiveCall&) = delete;
+
+  const LayerBase& layer;
+  const std::optional<bool> training;
+  const ActiveCall* const outer = innermost;
+};
+
+bool has_weights(const LayerBase& layer) {
+  return !layer.state().weights.empty() ||
+         std::ranges::any_of(layer.state().parts,
+                             [](const State::Part& part) { return has_weights(part.layer.base()); });
+}
+
+bool holds(const LayerBase& holder, const LayerBase& layer) {
+  return &holder == &layer || std::ranges::any_of(holder.state().parts, [&](const State::Part& part) {
+    return holds(part.layer.base(), layer);
+  });
+}
+
+/// The weights of a layer that another one calls must belong to a caller, or nothing would train or save
+/// them.
+void expect_held(const LayerBase& layer) {
+  if (ActiveCall::innermost == nullptr || !has_weights(layer)) return;
+  for (const ActiveCall* call = ActiveCall::innermost; call != nullptr; call = call->outer) {
+    if (holds(call->layer, layer)) return;
+  }
+  fail(
+      "calls {}, whose weights would be neither trained nor saved. Keep it as a member, and pass it to "
+      "add_layer in build()",
+      layer.title());
+}
+
 template <class Value>
 std::vector<Shape> shapes_of(const std::vector<Value>& values) {
   std::vector<Shape> shapes;
@@ -103,9 +145,21 @@ std::vector<LayerBase*> detail::all_layers(LayerBase& root) {
   return layers;
 }
 
-Layer::Layer(std::shared_ptr<LayerBase> base, Copier copier) : base_(std::move(base)) {
+std::vector<Tensor> detail::call(const LayerBase& layer, std::span<const Tensor> inputs,
+                                 std::optional<bool> training) {
+  if (!training.has_value() && has_weights(layer)) training = false;
+  const ActiveCall active(layer, training);
+  return layer.call_all(inputs, training.value_or(layer.state().augments));
+}
+
+std::optional<bool> detail::inherited_mode() {
+  return ActiveCall::innermost != nullptr ? ActiveCall::innermost->training : std::nullopt;
+}
+
+Layer::Layer(std::shared_ptr<LayerBase> base, Copier copier, Maker maker) : base_(std::move(base)) {
   State& state = base_->state();
   state.copier = copier;
+  state.maker = maker;
   if (state.name.empty()) {
     state.name = detail::automatic_name(base_->class_name());
     state.name_is_automatic = true;
@@ -125,31 +179,38 @@ std::vector<Tensor> Layer::call(const std::vector<Tensor>& inputs, const CallOpt
   if (inputs.empty() || !std::ranges::all_of(inputs, &Tensor::defined)) {
     fail("{}: an input is missing, or is an undefined tensor", base_->title());
   }
+  const std::optional<bool> training =
+      options.training.has_value() ? options.training : detail::inherited_mode();
   const auto run = [&] {
     const auto fits = [&](const Tensor& x) { return x.dtype() == dtype(); };
     if (base_->state().role == Role::model || std::ranges::all_of(inputs, fits)) {
-      return base_->call_all(inputs, options.training);
+      return detail::call(*base_, inputs, training);
     }
     std::vector<Tensor> cast = inputs;
     for (Tensor& x : cast) x = ops::cast(x, dtype());
-    return base_->call_all(cast, options.training);
+    return detail::call(*base_, cast, training);
   };
-  return built() ? in_layer(*base_, run) : build_for(*base_, shapes_of(inputs), inputs[0].dtype(), run);
+  std::vector<Tensor> outputs =
+      built() ? in_layer(*base_, run) : build_for(*base_, shapes_of(inputs), inputs[0].dtype(), run);
+  expect_held(*base_);
+  return outputs;
 }
 
-SymbolicTensor Layer::operator()(const SymbolicTensor& input) const {
-  return only_output(*base_, call(std::vector{input}));
+SymbolicTensor Layer::operator()(const SymbolicTensor& input, const CallOptions& options) const {
+  return only_output(*base_, call(std::vector{input}, options));
 }
 
-SymbolicTensor Layer::operator()(const std::vector<SymbolicTensor>& inputs) const {
-  return only_output(*base_, call(inputs));
+SymbolicTensor Layer::operator()(const std::vector<SymbolicTensor>& inputs,
+                                 const CallOptions& options) const {
+  return only_output(*base_, call(inputs, options));
 }
 
-std::vector<SymbolicTensor> Layer::call(const std::vector<SymbolicTensor>& inputs) const {
+std::vector<SymbolicTensor> Layer::call(const std::vector<SymbolicTensor>& inputs,
+                                        const CallOptions& options) const {
   const std::vector<Shape> shapes = shapes_of(inputs);
   std::vector<Shape> results = build_for(*base_, shapes, inputs.empty() ? dtype() : inputs[0].dtype(),
                                          [&] { return base_->output_shapes(shapes); });
-  return detail::add_call(*this, inputs, std::move(results), dtype());
+  return detail::add_call(*this, inputs, std::move(results), dtype(), options.training);
 }
 
 SymbolicTensor Layer::input() const {
@@ -268,7 +329,7 @@ Layer Layer::clone(std::optional<DType> dtype) const {
   const State& original = base_->state();
   std::shared_ptr<LayerBase> copy = original.copier(*base_);
   if (!copy) fail("{}: cannot be cloned, as its class has no copy constructor", base_->title());
-  Layer result(std::move(copy), original.copier);
+  Layer result(std::move(copy), original.copier, original.maker);
   State& state = result.base_->state();
   state.is_clone = true;
   if (cloning->dtype && state.role != Role::model) state.dtype = cloning->dtype;

@@ -25,7 +25,9 @@ struct Block;
 class LayerBase;
 
 struct CallOptions {
-  bool training = false;
+  /// If not given, a call within another layer's takes that one's mode. Elsewhere it runs as at inference,
+  /// except that the random image layers act unless they are inside something that has weights.
+  std::optional<bool> training{};
 };
 
 /// The options that every layer has.
@@ -55,7 +57,7 @@ class Layer {
   /// Takes over a layer of your own: `Layer scale = Scale();`.
   template <std::derived_from<LayerBase> T>
   Layer(T&& layer)  // NOLINT(bugprone-forwarding-reference-overload): a reference type derives from nothing
-      : Layer(std::make_shared<T>(std::forward<T>(layer)), &copy_of<T>) {}
+      : Layer(std::make_shared<T>(std::forward<T>(layer)), &copy_of<T>, &default_of<T>) {}
   /// Moving copies too, so no handle is ever empty.
   Layer(const Layer&) = default;
   Layer& operator=(const Layer&) = default;
@@ -66,10 +68,12 @@ class Layer {
   /// Computes every output.
   std::vector<Tensor> call(const std::vector<Tensor>& inputs, const CallOptions& options = {}) const;
 
-  /// Adds a use of the layer to a graph. A shape that does not fit fails here.
-  SymbolicTensor operator()(const SymbolicTensor& input) const;
-  SymbolicTensor operator()(const std::vector<SymbolicTensor>& inputs) const;
-  std::vector<SymbolicTensor> call(const std::vector<SymbolicTensor>& inputs) const;
+  /// Adds a use of the layer to a graph. A shape that does not fit fails here. A mode that is given holds for
+  /// this use, whatever mode the model runs in.
+  SymbolicTensor operator()(const SymbolicTensor& input, const CallOptions& options = {}) const;
+  SymbolicTensor operator()(const std::vector<SymbolicTensor>& inputs, const CallOptions& options = {}) const;
+  std::vector<SymbolicTensor> call(const std::vector<SymbolicTensor>& inputs,
+                                   const CallOptions& options = {}) const;
   /// The input and output of the layer's first use in a graph.
   SymbolicTensor input() const;
   SymbolicTensor output() const;
@@ -118,12 +122,18 @@ class Layer {
 
  private:
   using Copier = std::shared_ptr<LayerBase> (*)(const LayerBase&);
+  using Maker = std::optional<Layer> (*)();
 
-  Layer(std::shared_ptr<LayerBase> base, Copier copier);
+  Layer(std::shared_ptr<LayerBase> base, Copier copier, Maker maker);
   template <class T>
   static std::shared_ptr<LayerBase> copy_of(const LayerBase& base) {
     if constexpr (std::is_copy_constructible_v<T>) return std::make_shared<T>(static_cast<const T&>(base));
     return nullptr;
+  }
+  template <class T>
+  static std::optional<Layer> default_of() {
+    if constexpr (std::is_default_constructible_v<T>) return Layer(T());
+    return {};
   }
 
   std::shared_ptr<LayerBase> base_;
@@ -140,6 +150,7 @@ struct LayerCall {
   std::vector<SymbolicTensor> inputs;
   std::vector<Shape> shapes;  ///< of the outputs
   DType dtype;
+  std::optional<bool> training{};  ///< the mode, if this use fixes it
 };
 
 /// A layer, taken apart for ops::block: one of its stages, then an activation.
@@ -183,7 +194,8 @@ class LayerBase {
   virtual std::vector<Tensor> call_all(std::span<const Tensor> inputs, bool training) const;
   virtual std::vector<Shape> output_shapes(std::span<const Shape> inputs) const;
 
-  /// Lists the options, for saving, loading and printing.
+  /// Lists the options, for saving, loading and printing. Model::save refuses a layer that they do not
+  /// rebuild.
   virtual void fields(Fields& field);
   /// Refuses bad options. It runs after construction, and again after loading.
   virtual void validate();
@@ -217,7 +229,8 @@ class LayerBase {
   // For build() to call.
 
   Variable add_weight(std::string name, const Shape& shape, const WeightOptions& options = {});
-  /// Makes a member's weights part of this layer's. `name` is the attribute's name in a Python twin.
+  /// Makes a member's weights part of this layer's; calling a member with weights is an error without it.
+  /// `name` is the attribute's name in the matching Python class.
   void add_layer(std::string name, Layer& member);
   /// A random stream whose state is saved with the model.
   random::SeedGenerator add_seed_generator(std::optional<Index> seed = {});

@@ -23,14 +23,6 @@ thread_local std::optional<Index> blank_elements_left;
 bool is_upper(char letter) { return letter >= 'A' && letter <= 'Z'; }
 bool is_lower(char letter) { return letter >= 'a' && letter <= 'z'; }
 
-std::string unqualified_name(const std::type_info& type) {
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), std::free);
-  std::string name = demangled ? demangled.get() : type.name();
-  name = name.substr(0, name.find('<'));
-  return name.substr(name.rfind(':') + 1);
-}
-
 void expect_building(const LayerBase::State& state, std::string_view function) {
   if (!state.building) fail("{} belongs in a layer's build(), not in its constructor or call()", function);
 }
@@ -49,7 +41,7 @@ std::vector<Tensor> call_on_zeros(const LayerBase& layer, std::span<const Shape>
     inputs.push_back(ops::zeros(shape, layer.dtype()));
   }
   const PauseRecording pause;
-  return layer.call_all(inputs, false);
+  return detail::call(layer, inputs, false);
 }
 
 /// Keras writes a dtype policy as its name, or as an object that has the name.
@@ -65,6 +57,14 @@ DType read_dtype_policy(const Config& policy) {
 }
 
 }  // namespace
+
+std::string detail::unqualified_name(const std::string& mangled) {
+  const std::unique_ptr<char, void (*)(void*)> demangled(
+      abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);
+  std::string name = demangled ? demangled.get() : mangled;
+  name = name.substr(0, name.find('<'));
+  return name.substr(name.rfind(':') + 1);
+}
 
 std::string detail::snake_case(std::string_view class_name) {
   std::string name;
@@ -142,6 +142,7 @@ LayerBase::LayerBase(const LayerOptions& options) : state_(std::make_unique<Stat
 
 LayerBase::LayerBase(const LayerBase& other) : LayerBase({other.name(), other.trainable()}) {
   state_->role = other.state_->role;
+  state_->augments = other.state_->augments;
   state_->name_is_automatic = other.state_->name_is_automatic;
   state_->dtype = other.state_->dtype;
 }
@@ -182,7 +183,8 @@ void LayerBase::validate() {}
 
 std::string LayerBase::class_name() const {
   const std::string registered = detail::registered_name(typeid(*this));
-  return registered.empty() ? unqualified_name(typeid(*this)) : registered.substr(registered.rfind('>') + 1);
+  return registered.empty() ? detail::unqualified_name(typeid(*this).name())
+                            : registered.substr(registered.rfind('>') + 1);
 }
 
 std::string LayerBase::keras_module() const { return {}; }

@@ -32,6 +32,7 @@ struct LayerBase::State {
   std::string name;
   bool name_is_automatic = false;
   bool trainable = true;
+  bool augments = false;  ///< whether it runs in training mode where a call gives none
   std::optional<DType> dtype;
 
   std::recursive_mutex mutex;  ///< held to build the layer, and to note a use of it
@@ -44,6 +45,7 @@ struct LayerBase::State {
   std::vector<std::weak_ptr<const LayerCall>> calls;  ///< its uses in graphs, oldest first
 
   std::shared_ptr<LayerBase> (*copier)(const LayerBase&) = nullptr;
+  std::optional<Layer> (*maker)() = nullptr;  ///< calls the class's default constructor, if it has one
   bool is_clone = false;
   const State* original = nullptr;  ///< while a clone of a built layer is being built
 };
@@ -60,6 +62,15 @@ decltype(auto) in_layer(const LayerBase& layer, const Action& action) {
   return in_context([&] { return layer.title(); }, action);
 }
 
+/// Whether the layer's code is the user's.
+inline bool is_custom(const LayerBase& layer) { return layer.keras_module().empty(); }
+
+/// Runs the layer's call_all(). The layers that it calls in turn inherit `training`.
+std::vector<Tensor> call(const LayerBase& layer, std::span<const Tensor> inputs,
+                         std::optional<bool> training);
+/// The mode of the innermost such call on this thread.
+std::optional<bool> inherited_mode();
+
 template <class Value>
 const Value& only_input(std::span<const Value> inputs) {
   if (inputs.size() != 1) fail("takes one input; received {}", inputs.size());
@@ -69,6 +80,8 @@ const Value& only_input(std::span<const Value> inputs) {
 /// Refuses the shape of square images whose one or three channels come before their height.
 void refuse_channels_first(const Shape& images, std::string_view otherwise = {});
 
+/// The name of a class without its namespaces and template arguments, from what `typeid` calls it.
+std::string unqualified_name(const std::string& mangled);
 /// Keras's spelling of a class in names and weight files: "conv2d_transpose", "re_lu".
 std::string snake_case(std::string_view class_name);
 /// "dense" for 0, then "dense_1", and so on.
@@ -83,7 +96,8 @@ void validate(LayerBase& layer);
 
 /// Notes a use of `layer` in a graph, and returns its outputs.
 std::vector<SymbolicTensor> add_call(const Layer& layer, std::vector<SymbolicTensor> inputs,
-                                     std::vector<Shape> output_shapes, DType dtype);
+                                     std::vector<Shape> output_shapes, DType dtype,
+                                     std::optional<bool> training = {});
 /// The oldest use of the layer that is still in a graph, or null.
 std::shared_ptr<const LayerCall> first_call(const LayerBase& layer);
 /// The tensor that an InputLayer stands for.

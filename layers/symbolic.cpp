@@ -59,13 +59,14 @@ LayerCall::~LayerCall() {
 }
 
 std::vector<SymbolicTensor> detail::add_call(const Layer& layer, std::vector<SymbolicTensor> inputs,
-                                             std::vector<Shape> output_shapes, DType dtype) {
+                                             std::vector<Shape> output_shapes, DType dtype,
+                                             std::optional<bool> training) {
   for (Shape known : output_shapes) {
     for (int axis = 0; axis < known.rank(); ++axis) known[axis] = std::max<Index>(known[axis], 1);
     in_layer(layer.base(), [&] { known.size(); });  // refuses more elements than a tensor can hold
   }
   const std::shared_ptr<LayerCall> call(
-      new LayerCall{layer, std::move(inputs), std::move(output_shapes), dtype});
+      new LayerCall{layer, std::move(inputs), std::move(output_shapes), dtype, training});
   const std::scoped_lock lock(layer.base().state().mutex);
   auto& calls = layer.base().state().calls;
   while (!calls.empty() && calls.back().expired()) calls.pop_back();

@@ -23,6 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* config_entry = "config.json";
+constexpr const char* metadata_entry = "metadata.json";
 constexpr const char* weights_entry = "model.weights.h5";
 constexpr Index max_config_bytes = Index{1} << 25;
 
@@ -173,11 +174,11 @@ hdf5::Arrays read_weights(const ZipReader& archive) {
 }
 
 /// Its weights are zeros, and can hardly be more than `arrays` holds.
-Model blank_model(const Config& config, const hdf5::Arrays& arrays) {
+Model blank_model(const Config& config, const Config& metadata, const hdf5::Arrays& arrays) {
   Index elements = Index{1} << 20;  // to spare, so that a small misfit is reported with both shapes
   for (const auto& entry : arrays) elements += entry.second.size();
   const detail::BlankWeights blank(elements);
-  return deserialize_model(config);
+  return deserialize_model(config, metadata);
 }
 
 void expect_weights(const Model& model) {
@@ -207,8 +208,7 @@ void Model::save(const fs::path& path, const SaveOptions& options) const try {
   // A model past the limits must fail now, and not when it is loaded.
   if (std::ssize(text) > max_config_bytes)
     fail("the config takes {} bytes; the limit is {}", text.size(), max_config_bytes);
-  write_zip(path,
-            {{"metadata.json", metadata()}, {config_entry, text}, {weights_entry, weights_file(*this)}});
+  write_zip(path, {{metadata_entry, metadata()}, {config_entry, text}, {weights_entry, weights_file(*this)}});
 } catch (...) {
   rethrow_naming(path);
 }
@@ -244,7 +244,9 @@ Model load_model(const fs::path& path, const LoadOptions& options) try {
   const ZipReader archive(path);
   const Config config = parse_json(archive.read(config_entry, max_config_bytes));
   hdf5::Arrays arrays = read_weights(archive);
-  Model model = blank_model(config, arrays);
+  const bool has_metadata = std::ranges::count(archive.names(), metadata_entry) > 0;
+  const Config origin = has_metadata ? parse_json(archive.read(metadata_entry, max_config_bytes)) : Config();
+  Model model = blank_model(config, origin, arrays);
   restore_layers(model, arrays);
   const Config& compile_config = config["compile_config"];
   if (options.compile && !compile_config.is_null() && compile_config != Config::dict()) {

@@ -138,9 +138,6 @@ History train(const Model& model, Dataset data, const std::optional<Dataset>& sp
   if (!model.built()) {
     if (const std::optional<Batch> first = data.epoch().next()) build_for(model, *first);
   }
-  if (model.trainable_weights().empty() && !model.weights().empty())
-    fail("{} has no trainable weights; call set_trainable(true) on the layers to train",
-         model.base().title());
   if (!options.class_weight.empty()) data = data.map(class_weigher(model, options.class_weight));
 
   const auto& [tensors, dataset] = options.validation_data;

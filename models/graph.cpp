@@ -70,7 +70,7 @@ class Tracer {
   }
 
   void add_node(const LayerCall& call) {
-    Graph::Node node{call.layer, {}, {}};
+    Graph::Node node{call.layer, {}, {}, call.training};
     for (const SymbolicTensor& input : call.inputs) node.inputs.push_back(ids_.at(key_of(input)));
     for (std::size_t i = 0; i < call.shapes.size(); ++i) {
       ids_.emplace(Key{&call, i}, graph_.values.size());
@@ -78,7 +78,7 @@ class Tracer {
       graph_.values.push_back({call.shapes[i], call.dtype, graph_.nodes.size()});
     }
     graph_.nodes.push_back(std::move(node));
-    graph_.is_samplewise = graph_.is_samplewise && call.layer.base().is_samplewise();
+    graph_.is_samplewise = graph_.is_samplewise && call.training != true && call.layer.base().is_samplewise();
   }
 
   /// Keras puts the layers that are farthest from the outputs first, and otherwise keeps the order of

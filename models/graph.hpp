@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,7 @@ struct Graph {
     Layer layer;
     std::vector<std::size_t> inputs;
     std::vector<std::size_t> outputs;
+    std::optional<bool> training{};  ///< the mode, if this use fixes it
   };
 
   /// Each comes after those that it reads. Node i and value i are input i, whose layer is an InputLayer.
@@ -28,7 +30,7 @@ struct Graph {
   std::vector<std::size_t> outputs;
   /// Each once, in Keras's order, on which the order of the weights and their names in a file depend.
   std::vector<Layer> layers;
-  bool is_samplewise = true;  ///< whether each of them is
+  bool is_samplewise = true;  ///< whether each of them is, and no use is fixed in training mode
 
   /// Takes anything through the graph: `apply(node, arguments)` gives what stands for the node's outputs.
   template <class T, class Apply>

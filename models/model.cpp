@@ -72,7 +72,7 @@ const ActivationFunction& Model::output_activation(std::size_t output) const {
 std::vector<Tensor> Model::call_for_logits(const std::vector<Tensor>& inputs,
                                            const CallOptions& options) const {
   if (!built() && !inputs.empty()) build(inputs[0].shape(), inputs[0].dtype());
-  return detail::in_layer(base(), [&] { return network().run(inputs, options.training, true); });
+  return detail::in_layer(base(), [&] { return network().run(inputs, options.training == true, true); });
 }
 
 bool Model::is_samplewise() const { return network().is_samplewise(); }

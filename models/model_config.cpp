@@ -337,7 +337,7 @@ Config graph_config(const Network& network) {
                        {"output_layers", writer.ends(graph.outputs, network.output_layout)}});
 }
 
-Model deserialize_model(const Config& object) {
+Model deserialize_model(const Config& object, const Config& /*metadata*/) {
   const Config& class_name = object["class_name"];
   if (class_name != "Sequential" && class_name != "Functional") {
     fail(
@@ -348,6 +348,6 @@ Model deserialize_model(const Config& object) {
   return Model(Reader().read(object).layer);
 }
 
-Model clone_model(const Model& model) { return deserialize_model(serialize_layer(model)); }
+Model clone_model(const Model& model) { return deserialize_model(serialize_layer(model), {}); }
 
 }  // namespace spool

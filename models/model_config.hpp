@@ -10,6 +10,6 @@ namespace spool {
 Config graph_config(const Network& network);
 
 /// A new model, with new weights, from what serialize_layer gave for one.
-Model deserialize_model(const Config& object);
+Model deserialize_model(const Config& object, const Config& metadata);
 
 }  // namespace spool

@@ -5,7 +5,6 @@
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/layers/layer_state.hpp"
-#include "spool/models/mistakes.hpp"
 #include "spool/models/model_config.hpp"
 
 namespace spool {
@@ -63,7 +62,7 @@ Network::Network(const Network& other)
   }
   if (sequential_ || inputs.empty()) return;
   connect(inputs, other.graph().evaluate(inputs, [](const Graph::Node& node, const auto& arguments) {
-    return node.layer.clone().call(arguments);
+    return node.layer.clone().call(arguments, {node.training});
   }));
 }
 
@@ -149,7 +148,6 @@ void Network::set_ends(std::vector<SymbolicTensor> inputs, std::vector<SymbolicT
   inputs_ = std::move(inputs);
   outputs_ = std::move(outputs);
   graph_.forget();
-  fit_to_train_.forget();
   set_fusion(fuse_);
   state().dtype = is_float(outputs_[0].dtype()) ? outputs_[0].dtype() : DType::float32;
   state().built = true;
@@ -205,26 +203,26 @@ std::vector<Shape> Network::output_shapes(std::span<const Shape> inputs) const {
   });
 }
 
-std::vector<Tensor> Network::call_all(std::span<const Tensor> inputs, bool training) const {
-  return run(inputs, training, false);
+std::vector<Tensor> Network::call_all(std::span<const Tensor> inputs, bool /*training*/) const {
+  return run(inputs, detail::inherited_mode(), false);  // which can also be none
 }
 
-std::vector<Tensor> Network::run(std::span<const Tensor> inputs, bool training, bool logits,
+void Network::check_inputs(std::span<const Tensor> inputs) const {
+  expect_input_count(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!lacks_channel(inputs[i].shape(), inputs_[i].shape())) check_input(inputs[i].shape(), i);
+  }
+}
+
+std::vector<Tensor> Network::run(std::span<const Tensor> inputs, std::optional<bool> training, bool logits,
                                  const Plan::Observer& observer) const {
   const Plan& steps = plan(logits);
-  if (training && logits) {
-    fit_to_train_.get([&] {
-      refuse_to_train_mistakes(graph(), steps);
-      return true;
-    });
-  }
-  expect_input_count(inputs.size());
+  check_inputs(inputs);
   std::vector<Tensor> values;
   values.reserve(steps.slot_count);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Tensor& x = values.emplace_back(inputs[i]);
-    if (lacks_channel(x.shape(), inputs_[i].shape())) x = ops::expand_dims(x, -1);
-    check_input(x.shape(), i);
+    if (x.rank() < inputs_[i].rank()) x = ops::expand_dims(x, -1);
     if (x.dtype() != inputs_[i].dtype()) x = ops::cast(x, inputs_[i].dtype());
   }
   try {

@@ -49,8 +49,10 @@ class Network final : public LayerBase {
   const std::vector<SymbolicTensor>& inputs() const;
   const std::vector<SymbolicTensor>& outputs() const;
   const Plan& plan(bool logits) const;
+  /// Refuses inputs that do not fit the model's.
+  void check_inputs(std::span<const Tensor> inputs) const;
   /// Checks the inputs and casts them, then runs the plan.
-  std::vector<Tensor> run(std::span<const Tensor> inputs, bool training, bool logits,
+  std::vector<Tensor> run(std::span<const Tensor> inputs, std::optional<bool> training, bool logits,
                           const Plan::Observer& observer = {}) const;
 
   void set_fusion(bool enabled);
@@ -104,7 +106,6 @@ class Network final : public LayerBase {
   Lazy<Graph> graph_;
   Lazy<Plan> plan_;
   Lazy<Plan> logits_plan_;
-  Lazy<bool> fit_to_train_;
 };
 
 }  // namespace spool

@@ -21,7 +21,7 @@ class Planner {
     Ids inputs;
     for (std::size_t i = 0; i < graph.input_count; ++i)
       inputs.push_back(new_value(graph.values[i].dtype, no_step));
-    plan_.outputs = lower(graph, inputs);
+    plan_.outputs = lower(graph, inputs, {});
     plan_.left_off.resize(plan_.outputs.size());
     if (options.logits) stop_at_logits();
     count_readers();
@@ -53,18 +53,19 @@ class Planner {
   }
 
   /// Gives each call, each stage of a block and each activation a step of its own.
-  Ids lower(const Graph& graph, const Ids& inputs) {
+  Ids lower(const Graph& graph, const Ids& inputs, std::optional<bool> outer_mode) {
     return graph.evaluate(inputs, [&](const Graph::Node& node, Ids ids) {
-      if (const Network* nested = node.layer.as<Network>()) return lower(nested->graph(), ids);
+      const std::optional<bool> mode = node.training.has_value() ? node.training : outer_mode;
+      if (const Network* nested = node.layer.as<Network>()) return lower(nested->graph(), ids, mode);
       const LayerBase* layer = &node.layer.base();
       const std::optional<BlockPart> part = layer->block_part();
       const bool is_residual = part && part->stage == Stage::residual;
       const bool is_pair =
           ids.size() == 2 && graph.values[node.inputs[0]].shape == graph.values[node.inputs[1]].shape;
       if (!part || (is_residual && !is_pair))
-        return add({.layer = layer, .inputs = ids}, node.outputs.size());
+        return add({.layer = layer, .inputs = ids, .training = mode}, node.outputs.size());
 
-      if (part->stage != Stage::none) ids = add({layer, true, {layer}, {}, part->stage, ids});
+      if (part->stage != Stage::none) ids = add({layer, true, {layer}, {}, part->stage, ids, {}, {}, mode});
       const bool changes_nothing = part->activation.is_linear() && values_[ids[0]].dtype == layer->dtype();
       return changes_nothing ? ids : add({layer, true, {}, part->activation, Stage::none, ids});
     });
@@ -103,6 +104,7 @@ class Planner {
       Step& block = plan_.steps[between.step];
       if (!block.is_block || block.last_stage >= step.last_stage || !block.activation.is_pointwise())
         continue;
+      if (!step.stages.empty() && step.training != block.training) continue;
       if (step.inputs.size() == 2 && !is_ready(step.inputs[1], between.step)) continue;
 
       block.stages.insert(block.stages.end(), step.stages.begin(), step.stages.end());
@@ -161,8 +163,8 @@ class Planner {
 
 /// A block that `waits` joins those in `waiting` and passes its input along, for a later step to run them
 /// all.
-void run_step(const Step& step, std::vector<Tensor>& slots, bool training, std::vector<ops::Block>& waiting,
-              bool waits) {
+void run_step(const Step& step, std::vector<Tensor>& slots, std::optional<bool> training,
+              std::vector<ops::Block>& waiting, bool waits) {
   const DType dtype = step.layer->dtype();
   const auto input = [&](std::size_t i) {
     const Tensor& x = slots[step.inputs[i]];
@@ -172,7 +174,7 @@ void run_step(const Step& step, std::vector<Tensor>& slots, bool training, std::
     std::vector<Tensor> inputs;
     inputs.reserve(step.inputs.size());
     for (std::size_t i = 0; i < step.inputs.size(); ++i) inputs.push_back(input(i));
-    std::vector<Tensor> outputs = step.layer->call_all(inputs, training);
+    std::vector<Tensor> outputs = detail::call(*step.layer, inputs, training);
     if (outputs.size() != step.outputs.size())
       fail("gave {} outputs, not {}", outputs.size(), step.outputs.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) slots[step.outputs[i]] = std::move(outputs[i]);
@@ -183,7 +185,7 @@ void run_step(const Step& step, std::vector<Tensor>& slots, bool training, std::
     ops::Block& block = waiting.emplace_back();
     block.activation = step.activation.pointwise();
     if (step.inputs.size() == 2) block.residual = input(1);
-    for (const LayerBase* stage : step.stages) stage->fill_block(x, block, training);
+    for (const LayerBase* stage : step.stages) stage->fill_block(x, block, training == true);
     slots[step.outputs[0]] = waits ? std::move(x) : ops::blocks(std::move(x), waiting);
     if (!waits) waiting.clear();
   }
@@ -193,14 +195,16 @@ void run_step(const Step& step, std::vector<Tensor>& slots, bool training, std::
 
 Plan make_plan(const Graph& graph, const PlanOptions& options) { return Planner().plan(graph, options); }
 
-std::vector<Tensor> Plan::run(std::vector<Tensor> inputs, bool training, const Observer& observer) const {
+std::vector<Tensor> Plan::run(std::vector<Tensor> inputs, std::optional<bool> training,
+                              const Observer& observer) const {
   std::vector<Tensor> slots = std::move(inputs);
   slots.resize(slot_count);
   std::vector<ops::Block> waiting;
   for (const Step& step : steps) {
-    const bool waits = step.hands_on && training && !observer;
-    detail::in_layer(*step.layer, [&] { run_step(step, slots, training, waiting, waits); });
-    if (observer) observer(step, slots[step.outputs[0]]);
+    const std::optional<bool> mode = step.training.has_value() ? step.training : training;
+    const bool waits = step.hands_on && training == true && !observer;
+    detail::in_layer(*step.layer, [&] { run_step(step, slots, mode, waiting, waits); });
+    if (observer) observer(step, slots);
     for (const std::size_t slot : step.freed) slots[slot] = {};
   }
   std::vector<Tensor> results;

@@ -29,6 +29,7 @@ struct Plan {
     std::vector<std::size_t> outputs{};
     std::vector<std::size_t> freed{};
 
+    std::optional<bool> training{};  ///< the mode, if the graph fixes it
     bool hands_on = false;  ///< only the next block reads the output, so in training the two run as one op
   };
 
@@ -38,10 +39,11 @@ struct Plan {
   /// What was left off each output for the sake of `logits`, or "linear".
   std::vector<ActivationFunction> left_off;
 
-  /// Sees the first output of each step as it is made, and may replace it.
-  using Observer = std::function<void(const Step& step, Tensor& output)>;
+  /// Sees the slots after each step, with its inputs still in them, and may replace its outputs.
+  using Observer = std::function<void(const Step& step, std::vector<Tensor>& slots)>;
 
-  std::vector<Tensor> run(std::vector<Tensor> inputs, bool training, const Observer& observer = {}) const;
+  std::vector<Tensor> run(std::vector<Tensor> inputs, std::optional<bool> training,
+                          const Observer& observer = {}) const;
 };
 
 Plan make_plan(const Graph& graph, const PlanOptions& options = {});

@@ -17,7 +17,7 @@ std::vector<Tensor> predict_rows(const Model& model, const Tensors& x, Index fir
   std::vector<Tensor> inputs;
   inputs.reserve(x.size());
   for (const Tensor& input : x) inputs.push_back(input.rows(first, count));
-  std::vector<Tensor> outputs = model.call(inputs);
+  std::vector<Tensor> outputs = model.call(inputs, {.training = false});
   for (const Tensor& output : outputs) {
     if (output.rank() == 0 || output.shape()[0] != count) {
       fail("an output must have a row for each of the batch's {} samples; it has shape {}", count,

@@ -46,7 +46,8 @@ Profile measure(const Model& model, const Tensors& x, bool training) {
   if (training) tape.emplace();
   watch.lap();
   const std::vector<Tensor> outputs =
-      model.as<Network>()->run(x, training, false, [&](const Plan::Step& step, Tensor& output) {
+      model.as<Network>()->run(x, training, false, [&](const Plan::Step& step, std::vector<Tensor>& slots) {
+        Tensor& output = slots[step.outputs[0]];
         profile.steps.push_back({names_of(step), output.shape(), watch.lap(), {}});
         output = record(output.detached(), {output},
                         [&, index = profile.steps.size() - 1](const Tensor& dy, Needs) {

@@ -10,6 +10,20 @@
 namespace spool {
 namespace {
 
+/// Refuses a model that certainly cannot learn.
+void check_trainable(const Model& model, const Compiled& compiled, const std::vector<Variable>& trained) {
+  if (trained.empty() && !model.weights().empty())
+    fail("{} has no trainable weights; call set_trainable(true) on the layers to train",
+         model.base().title());
+  for (std::size_t i = 0; i < compiled.options.loss.size(); ++i) {
+    const SymbolicTensor& output = model.outputs()[i];
+    if (compiled.options.loss[i] && model.output_activation(i).is_softmax() && output.shape()[-1] == 1) {
+      fail(R"({}: a softmax over one unit always gives 1; use "sigmoid", or a unit for each class)",
+           output.call().layer.base().title());
+    }
+  }
+}
+
 /// A step, which changes either all or nothing. Only a forward pass changes weights before the end, such as
 /// moving statistics, so those are remembered and put back if the step fails.
 class Step {
@@ -21,6 +35,7 @@ class Step {
         totals_(replicas.rank() == 0 ? compiled.totals : compiled.tracker.zeros()) {}
 
   Logs take(const Batch& batch) try {
+    check_trainable(model_, compiled_, weights_);
     const Share share(batch, replicas_);
     if (share.of_samples > 0) {
       const Scores scores = backpropagate(batch, share);

@@ -135,17 +135,9 @@ TEST_CASE("misuse of compile, and models that could not learn") {
   ADVISES("End the model in a sigmoid", train(dense(1, "linear"), "binary_crossentropy", y));
   ADVISES("remove one of the two",
           train(dense(2, "softmax"), losses::SparseCategoricalCrossentropy({.from_logits = true}), y));
-  ADVISES("remove one of them", train(Sequential{dense(2, "softmax"), Softmax()}, sparse, y));
   ADVISES(R"(use "sigmoid")", train(dense(1, "softmax"), "binary_crossentropy", y));
   ADVISES(R"("binary_crossentropy")", train(dense(1, "sigmoid"), sparse, y));
   ADVISES("Flatten", train(Sequential{Input({5, 5, 1}), Dense(2, {.activation = "softmax"})}, sparse, y));
-
-  const auto wide = [](const Layer& first) {
-    return Sequential{Input({3, 16, 16}), first, Conv2D(2, 3), Flatten(), Dense(1)};
-  };
-  ADVISES("Permute({2, 3, 1})", train(wide(Rescaling(0.1)), "mse", y));
-  CHECK_NOTHROW(train(wide(Permute({2, 3, 1})), "mse", y));
-  CHECK_NOTHROW(train(wide(Identity()), "mse", y));
 }
 
 TEST_CASE("misuse of fit") {
@@ -204,6 +196,19 @@ TEST_CASE("what looks like misuse, but has one right meaning, works") {
     model.set_trainable(true);
     model.train_on_batch(column({1}), column({0}));
     CHECK(close(ops::concatenate(model.get_weights()), {0.875, 0.25}));
+  }
+  SUBCASE("models that are unusual, and can learn") {
+    const Input wide({3, 32, 32});
+    const auto hidden = Dense(2)(Flatten()(Conv2D(2, 3)(wide)));
+    const Model twice(wide, Softmax()(Softmax()(hidden)));
+    const std::vector<Tensor> before = twice.get_weights();
+    twice.compile({.loss = sparse});
+    twice.fit(noise({2, 3, 32, 32}, 1), tensor({2}, {0, 1}), quiet);
+    CHECK_FALSE(identical(twice.get_weights(), before));
+
+    const Model idle_head(wide, {hidden, Dense(1, {.activation = "softmax"})(hidden)});
+    idle_head.compile({.loss = {"mse", std::nullopt}});
+    CHECK_NOTHROW(idle_head.fit(noise({2, 3, 32, 32}, 1), {ops::ones({2, 2}), ops::ones({2, 1})}, quiet));
   }
   SUBCASE("handles that were moved from") {
     // NOLINTBEGIN(bugprone-use-after-move, performance-move-const-arg, clang-analyzer-cplusplus.Move)
