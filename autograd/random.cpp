@@ -1,7 +1,6 @@
 #include "spool/autograd/random.hpp"
 
 #include <cmath>
-#include <mutex>
 #include <numbers>
 #include <random>
 
@@ -12,6 +11,7 @@
 #include "spool/autograd/record.hpp"
 #include "spool/autograd/seed_scope.hpp"
 #include "spool/kernels/random.hpp"
+#include "spool/tensor/locks.hpp"
 
 namespace spool {
 
@@ -70,7 +70,6 @@ Tensor scaled(std::string_view op, const Tensor& standard, const NormalOptions& 
 }  // namespace
 
 struct SeedGenerator::State {
-  std::mutex mutex;
   Seed next;
 };
 
@@ -79,22 +78,23 @@ SeedGenerator::SeedGenerator(std::optional<std::uint64_t> seed) : state_(std::ma
 }
 
 Seed SeedGenerator::next() const {
-  const std::lock_guard lock(state_->mutex);
+  const std::lock_guard lock(detail::table_mutex);
   if (const auto scoped = SeedScope::draw(state_.get(), state_->next.seed)) return *scoped;
   return {state_->next.seed, state_->next.counter++};
 }
 
 Seed SeedGenerator::state() const {
-  const std::lock_guard lock(state_->mutex);
+  const std::lock_guard lock(detail::table_mutex);
   return state_->next;
 }
 
 void SeedGenerator::set_state(Seed state) const {
-  const std::lock_guard lock(state_->mutex);
+  const std::lock_guard lock(detail::table_mutex);
   state_->next = state;
 }
 
 const SeedGenerator& global_generator() {
+  const std::lock_guard lock(detail::table_mutex);
   static const SeedGenerator generator(std::random_device{}());
   return generator;
 }

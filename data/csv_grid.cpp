@@ -8,6 +8,7 @@
 #include <map>
 
 #include "spool/data/csv_number.hpp"
+#include "spool/tensor/locks.hpp"
 
 namespace spool::detail {
 namespace {
@@ -138,6 +139,7 @@ Layout find_layout(std::string_view text, const CsvOptions& options) {
 }
 
 std::string decode_text(std::string bytes, const std::string& encoding) {
+  const auto no_fork = spool::detail::delay_forks();
   iconv_t opened = iconv_open("UTF-8", encoding.c_str());
   if (reinterpret_cast<std::intptr_t>(opened) == -1) fail("the encoding \"{}\" is unknown", encoding);
   const std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter(opened, iconv_close);

@@ -130,7 +130,10 @@ void run_on_threads(std::size_t count, const std::function<void(std::size_t)>& t
   };
   std::vector<std::jthread> helpers;
   while (std::ssize(helpers) + 1 < std::min<Index>(std::ssize(tasks), num_threads()))
-    helpers.emplace_back(work);
+    helpers.emplace_back([&] {
+      kernels::use_process_cores();
+      work();
+    });
   work();
   helpers.clear();
   for (auto& each : tasks) each.get_future().get();

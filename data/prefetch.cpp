@@ -6,6 +6,9 @@
 #include <mutex>
 #include <thread>
 
+#include "spool/kernels/threads.hpp"
+#include "spool/tensor/locks.hpp"
+
 namespace spool::detail {
 namespace {
 
@@ -36,6 +39,7 @@ class Prefetcher {
 
  private:
   void work() {
+    kernels::use_process_cores();
     try {
       while (std::optional<Batch> batch = source_()) {
         std::unique_lock lock(mutex_);
@@ -70,7 +74,17 @@ class Prefetcher {
 }  // namespace
 
 Generator prefetched(Generator source, int depth) {
-  return [prefetcher = std::make_shared<Prefetcher>(std::move(source), depth)] { return prefetcher->next(); };
+  // A forked child lacks the worker, so it can neither wait for it nor join it.
+  const auto has_worker = [generation = fork_generation()] { return generation == fork_generation(); };
+  const std::shared_ptr<Prefetcher> prefetcher(new Prefetcher(std::move(source), depth),
+                                               [=](Prefetcher* done) {
+                                                 if (has_worker()) delete done;
+                                               });
+  return [=] {
+    if (!has_worker())
+      fail("prefetch: this epoch began before the process forked; start a new one in the child");
+    return prefetcher->next();
+  };
 }
 
 }  // namespace spool::detail

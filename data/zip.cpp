@@ -9,6 +9,7 @@
 #include <cerrno>
 
 #include "spool/data/atomic_file.hpp"
+#include "spool/tensor/locks.hpp"
 
 namespace spool {
 namespace {
@@ -46,6 +47,7 @@ ZipReader::ZipReader(const std::filesystem::path& path, ZipReaderOptions options
   char flags = 0;
   const bool compares = options.compare_headers && ::pread(file, &flags, 1, 6) == 1 && (flags & 8) == 0;
   int code = 0;
+  const auto no_fork = detail::delay_forks();  // libzip converts dates
   zip_t* archive = zip_fdopen(file, compares ? ZIP_CHECKCONS : 0, &code);
   if (archive == nullptr) {
     ::close(file);
@@ -69,6 +71,7 @@ ZipReader::ZipReader(const std::filesystem::path& path, ZipReaderOptions options
 }
 
 ByteStream ZipReader::open(const std::string& name) const {
+  const auto no_fork = detail::delay_forks();
   zip_stat_t entry;
   if (zip_stat(archive_.get(), name.c_str(), 0, &entry) != 0)
     fail("is not in the archive, which has {}", names_);
@@ -92,6 +95,7 @@ void write_zip(const std::filesystem::path& path, const std::vector<ZipEntry>& e
   if (entries.empty()) fail("{}: there is nothing to save", path.string());
   replace_file(path, [&](const std::filesystem::path& temporary) {
     int code = 0;
+    const auto no_fork = detail::delay_forks();
     zip_t* archive = zip_open(temporary.c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code);
     if (archive == nullptr) fail("{}: cannot save: {}", path.string(), describe(code));
     const auto is_added = [&](const ZipEntry& entry) { return add(archive, entry); };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "spool/tensor/locks.hpp"
+
 namespace spool {
 namespace {
 
@@ -92,9 +94,11 @@ const std::vector<std::string>& Config::keys() const {
 bool Config::contains(std::string_view key) const { return std::ranges::find(keys_, key) != keys_.end(); }
 
 const Config& Config::operator[](std::string_view key) const {
-  static const Config null;
   const auto found = std::ranges::find(keys_, key);
-  return found == keys_.end() ? null : items_.begin()[found - keys_.begin()];
+  if (found != keys_.end()) return items_.begin()[found - keys_.begin()];
+  const std::scoped_lock lock(detail::table_mutex);
+  static const Config null;
+  return null;
 }
 
 const Config& Config::at(std::string_view key) const {

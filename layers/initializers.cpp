@@ -10,6 +10,7 @@
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/random.hpp"
 #include "spool/layers/layer_state.hpp"
+#include "spool/tensor/locks.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool {
@@ -123,6 +124,7 @@ constexpr std::array kinds{
 
 /// Takes a class's name, or the same in snake case.
 const Kind& find_kind(std::string_view name) {
+  const std::scoped_lock lock(detail::table_mutex);
   static const std::vector<std::string> names = [] {
     std::vector<std::string> all;
     for (const Kind& kind : kinds) all.push_back(detail::snake_case(kind.class_name));

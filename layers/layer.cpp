@@ -72,6 +72,12 @@ std::vector<Shape> shapes_of(const std::vector<Value>& values) {
   return shapes;
 }
 
+void undo_build(State& state) {
+  state.weights.clear();
+  state.generators.clear();
+  if (state.role != Role::model) state.parts.clear();
+}
+
 /// Builds the layer if need be, then gives what `first_use` gives. If either fails, the layer stays unbuilt.
 template <class Use>
 auto build_for(LayerBase& layer, const std::vector<Shape>& shapes, DType dtype, const Use& first_use) {
@@ -79,6 +85,7 @@ auto build_for(LayerBase& layer, const std::vector<Shape>& shapes, DType dtype, 
   if (shapes.empty()) fail("{}: needs at least one input", layer.title());
   const std::scoped_lock lock(state.mutex);
   if (state.built) return in_layer(layer, first_use);
+  undo_build(state);  // in a forked child, that of a thread which is gone
 
   const std::optional<DType> chosen_dtype = state.dtype;
   state.dtype = chosen_dtype.value_or(is_float(dtype) ? dtype : DType::float32);
@@ -98,9 +105,7 @@ auto build_for(LayerBase& layer, const std::vector<Shape>& shapes, DType dtype, 
     state.building = false;
     if (state.built) throw;  // a model is, once it has connected its layers
     state.dtype = chosen_dtype;
-    state.weights.clear();
-    state.generators.clear();
-    if (state.role != Role::model) state.parts.clear();
+    undo_build(state);
     throw;
   }
 }

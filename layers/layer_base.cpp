@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
-#include <mutex>
 
 #include "spool/autograd/ops/block.hpp"
 #include "spool/autograd/ops/create.hpp"
@@ -81,10 +80,9 @@ std::string detail::numbered(const std::string& stem, Index number) {
 }
 
 std::string detail::automatic_name(std::string_view class_name) {
-  static std::mutex mutex;
-  static std::map<std::string, Index> counts;
   const std::string stem = snake_case(class_name);
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(table_mutex);
+  static std::map<std::string, Index> counts;
   return numbered(stem, counts[stem]++);
 }
 

@@ -4,13 +4,13 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "spool/layers/layer.hpp"
+#include "spool/tensor/locks.hpp"
 
 namespace spool {
 
@@ -35,14 +35,15 @@ struct LayerBase::State {
   bool augments = false;  ///< whether it runs in training mode where a call gives none
   std::optional<DType> dtype;
 
-  std::recursive_mutex mutex;  ///< held to build the layer, and to note a use of it
+  detail::WorkMutex mutex;  ///< held to build the layer
   bool building = false;
   std::atomic<bool> built = false;
   std::vector<Shape> input_shapes;
   std::vector<Weight> weights;  ///< those that learn come first
   std::vector<Part> parts;
   std::vector<random::SeedGenerator> generators;
-  std::vector<std::weak_ptr<const LayerCall>> calls;  ///< its uses in graphs, oldest first
+  std::vector<std::weak_ptr<const LayerCall>>
+      calls;  ///< its uses in graphs, oldest first; under `table_mutex`
 
   std::shared_ptr<LayerBase> (*copier)(const LayerBase&) = nullptr;
   std::optional<Layer> (*maker)() = nullptr;  ///< calls the class's default constructor, if it has one

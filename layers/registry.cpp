@@ -1,7 +1,6 @@
 #include "spool/layers/registry.hpp"
 
 #include <map>
-#include <mutex>
 #include <typeindex>
 
 #include "spool/layers/builtin.hpp"
@@ -11,11 +10,11 @@ namespace spool {
 namespace {
 
 struct Registered {
-  std::mutex mutex;
   std::map<std::string, std::function<Layer()>> makers;
   std::map<std::type_index, std::string> names;
 };
 
+/// The caller holds `table_mutex`.
 Registered& registered() {
   static Registered layers;
   return layers;
@@ -23,6 +22,7 @@ Registered& registered() {
 
 std::function<Layer()> find_builtin(const std::string& class_name) {
   using namespace layers;
+  const auto no_fork = detail::delay_forks();
   static const auto builtins = [] {
     std::map<std::string, std::function<Layer()>> all;
     for (const Family& family :
@@ -37,7 +37,7 @@ std::function<Layer()> find_builtin(const std::string& class_name) {
 }
 
 std::function<Layer()> find_registered(const Config& name) {
-  const std::scoped_lock lock(registered().mutex);
+  const std::scoped_lock lock(detail::table_mutex);
   const auto found = registered().makers.find(name.is_text() ? name.text() : "");
   return found == registered().makers.end() ? nullptr : found->second;
 }
@@ -65,13 +65,13 @@ void detail::register_layer(const std::string& name, const std::type_info& type,
                             std::function<Layer()> make) {
   if (name.empty() || name.back() == '>')
     fail(R"(register_layer: needs a class's name; received "{}")", name);
-  const std::scoped_lock lock(registered().mutex);
-  registered().makers[name] = std::move(make);
+  const std::scoped_lock lock(detail::table_mutex);
+  registered().makers[name].swap(make);
   registered().names[type] = name;
 }
 
 std::string detail::registered_name(const std::type_info& type) {
-  const std::scoped_lock lock(registered().mutex);
+  const std::scoped_lock lock(detail::table_mutex);
   const auto found = registered().names.find(type);
   return found == registered().names.end() ? "" : found->second;
 }

@@ -67,7 +67,7 @@ std::vector<SymbolicTensor> detail::add_call(const Layer& layer, std::vector<Sym
   }
   const std::shared_ptr<LayerCall> call(
       new LayerCall{layer, std::move(inputs), std::move(output_shapes), dtype, training});
-  const std::scoped_lock lock(layer.base().state().mutex);
+  const std::scoped_lock lock(table_mutex);
   auto& calls = layer.base().state().calls;
   while (!calls.empty() && calls.back().expired()) calls.pop_back();
   calls.push_back(call);
@@ -77,7 +77,7 @@ std::vector<SymbolicTensor> detail::add_call(const Layer& layer, std::vector<Sym
 }
 
 std::shared_ptr<const LayerCall> detail::first_call(const LayerBase& layer) {
-  const std::scoped_lock lock(layer.state().mutex);
+  const std::scoped_lock lock(table_mutex);
   for (const std::weak_ptr<const LayerCall>& call : layer.state().calls) {
     if (std::shared_ptr<const LayerCall> live = call.lock()) return live;
   }

@@ -16,6 +16,7 @@
 #include "spool/layers/registry.hpp"
 #include "spool/models/hdf5.hpp"
 #include "spool/models/model_config.hpp"
+#include "spool/tensor/locks.hpp"
 
 namespace spool {
 namespace {
@@ -193,7 +194,10 @@ void check_target(const fs::path& path, std::string_view ending, const SaveOptio
 }
 
 std::string metadata() {
-  const std::string date = fmt::format("{:%Y-%m-%d@%H:%M:%S}", fmt::gmtime(std::time(nullptr)));
+  const std::string date = [] {
+    const auto no_fork = detail::delay_forks();
+    return fmt::format("{:%Y-%m-%d@%H:%M:%S}", fmt::gmtime(std::time(nullptr)));
+  }();
   return to_json(Config::dict({{"keras_version", "3.8.0"}, {"date_saved", date}, {"saved_by", "spool"}}));
 }
 

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <mutex>
 #include <vector>
+
+#include "spool/tensor/locks.hpp"
 
 namespace spool::hdf5 {
 namespace {
@@ -20,7 +21,7 @@ constexpr std::size_t max_path_length = 2048;
 /// Holds the lock, and silences HDF5's error printer without changing the host program's choice of it.
 class Quiet {
  public:
-  Quiet() : lock_(mutex()) {
+  Quiet() : lock_(detail::hdf5_mutex) {
     H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
     H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   }
@@ -29,11 +30,6 @@ class Quiet {
   Quiet& operator=(const Quiet&) = delete;
 
  private:
-  static std::mutex& mutex() {
-    static std::mutex only;
-    return only;
-  }
-
   std::scoped_lock<std::mutex> lock_;
   H5E_auto2_t printer_ = nullptr;
   void* printer_data_ = nullptr;

@@ -2,12 +2,12 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 #include "spool/models/plan.hpp"
+#include "spool/tensor/locks.hpp"
 
 namespace spool {
 
@@ -70,14 +70,17 @@ class Network final : public LayerBase {
     const T& get(const auto& make) const {
       if (ready_) return value_;
       const std::scoped_lock lock(mutex_);
-      if (!ready_) value_ = make();
+      if (ready_) return value_;
+      T made = make();
+      const std::scoped_lock publishing(detail::table_mutex);
+      std::swap(value_, made);
       ready_ = true;
       return value_;
     }
     void forget() { ready_ = false; }
 
    private:
-    mutable std::mutex mutex_;
+    mutable detail::WorkMutex mutex_;
     mutable std::atomic<bool> ready_ = false;
     mutable T value_{};
   };

@@ -4,11 +4,17 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdint>
 #include <cstdlib>
-#include <mutex>
 #include <new>
 #include <thread>
 #include <vector>
+
+#include "spool/tensor/locks.hpp"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer)
@@ -38,23 +44,36 @@ std::size_t size_class(std::size_t bytes) {
   return (bytes + step - 1) / step * step;
 }
 
+/// Large buffers bypass malloc, whose heaps would grow to hold them and keep the pages afterwards.
+bool is_mapped(std::size_t bytes) { return pooled && bytes >= huge_page; }
+
 void* system_allocate(std::size_t bytes) {
   void* buffer = nullptr;
-  const bool huge = pooled && bytes >= huge_page;
-  if (posix_memalign(&buffer, huge ? huge_page : cache_line, bytes) != 0) return nullptr;
+  if (!is_mapped(bytes)) return posix_memalign(&buffer, cache_line, bytes) == 0 ? buffer : nullptr;
+
+  buffer = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (buffer == MAP_FAILED) return nullptr;
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(buffer) % huge_page;
+  std::byte* const aligned = static_cast<std::byte*>(buffer) + skipped;
+  if (skipped > 0) munmap(buffer, skipped);
+  munmap(aligned + bytes, huge_page - skipped);
 #ifdef MADV_HUGEPAGE
-  if (huge) madvise(buffer, bytes, MADV_HUGEPAGE);
+  madvise(aligned, bytes, MADV_HUGEPAGE);
 #endif
-  return buffer;
+  return aligned;
+}
+
+void system_free(void* buffer, std::size_t bytes) {
+  if (!is_mapped(bytes)) return std::free(buffer);
+  munmap(buffer, bytes);
 }
 
 /// Keeps freed buffers, because fresh pages cost more than most ops that fill them.
-class BufferPool {
+class alignas(cache_line) BufferPool {
  public:
   BufferPool() { cached_.reserve(max_cached_buffers + 1); }
 
   void* take(std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
     void* buffer = reuse(bytes);
     if (buffer == nullptr) {
       const std::size_t needed = use_.live + bytes;
@@ -72,7 +91,6 @@ class BufferPool {
   }
 
   void give(void* buffer, std::size_t bytes) noexcept {
-    const std::lock_guard lock(mutex_);
     use_.live -= bytes;
     use_.cached += bytes;
     cached_.push_back({buffer, bytes, std::this_thread::get_id()});
@@ -80,15 +98,11 @@ class BufferPool {
   }
 
   void clear() {
-    const std::lock_guard lock(mutex_);
     trim(0);
     peak_ = use_.live;
   }
 
-  MemoryUse use() {
-    const std::lock_guard lock(mutex_);
-    return use_;
-  }
+  MemoryUse use() const { return use_; }
 
  private:
   struct Cached {
@@ -115,18 +129,18 @@ class BufferPool {
     auto kept = cached_.begin();
     for (; use_.cached > bytes || cached_.end() - kept > std::ptrdiff_t{max_cached_buffers}; ++kept) {
       use_.cached -= kept->bytes;
-      std::free(kept->buffer);
+      system_free(kept->buffer, kept->bytes);
     }
     cached_.erase(cached_.begin(), kept);
   }
 
-  std::mutex mutex_;
   std::vector<Cached> cached_;  // oldest first
   MemoryUse use_;
   std::size_t peak_ = 0;
 };
 
-// Never destroyed, so that a user's static tensors may outlive everything else.
+/// The caller holds `buffer_mutex`. It is never destroyed, so that a user's static tensors may outlive all
+/// else.
 BufferPool& pool() {
   static auto* const instance = new BufferPool;
   return *instance;
@@ -134,15 +148,28 @@ BufferPool& pool() {
 
 }  // namespace
 
-MemoryUse memory_use() { return pool().use(); }
+MemoryUse memory_use() {
+  const std::lock_guard lock(detail::buffer_mutex);
+  return pool().use();
+}
 
-void release_cached_memory() { pool().clear(); }
+void release_cached_memory() {
+  {
+    const std::lock_guard lock(detail::buffer_mutex);
+    pool().clear();
+  }
+#ifdef __GLIBC__
+  malloc_trim(0);  // free() alone keeps every page that lies below a live block
+#endif
+}
 
 void* detail::allocate_buffer(std::size_t bytes) {
+  const std::lock_guard lock(buffer_mutex);
   return pool().take(size_class(std::max<std::size_t>(bytes, 1)));
 }
 
 void detail::free_buffer(void* buffer, std::size_t bytes) noexcept {
+  const std::lock_guard lock(buffer_mutex);
   pool().give(buffer, size_class(std::max<std::size_t>(bytes, 1)));
 }
 

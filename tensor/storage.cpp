@@ -1,8 +1,8 @@
 #include "spool/tensor/storage.hpp"
 
-#include <mutex>
 #include <vector>
 
+#include "spool/tensor/locks.hpp"
 #include "spool/tensor/memory.hpp"
 #include "spool/tensor/xtensor_headers.hpp"
 
@@ -32,7 +32,7 @@ struct Storage::Forms {
     FormKey key;
     Form form;
   };
-  std::mutex mutex;
+  WorkMutex mutex;
   std::vector<Entry> entries;
 };
 
@@ -47,6 +47,8 @@ std::shared_ptr<Storage> Storage::allocate(std::size_t bytes) {
 void Storage::reset_forms() {
   if (!forms_) forms_ = std::make_unique<Forms>();
   const std::lock_guard lock(forms_->mutex);
+  if (forms_->entries.empty()) return;
+  const std::lock_guard publishing(table_mutex);
   forms_->entries.clear();
 }
 
@@ -58,8 +60,10 @@ Storage::Form Storage::form(const void* origin, const Shape& shape, const FormKe
   for (const Forms::Entry& entry : entries) {
     if (entry.origin == origin && entry.key == key && entry.shape == shape) return entry.form;
   }
+  Forms::Entry made{origin, shape, key, make()};
+  const std::lock_guard publishing(table_mutex);
   if (entries.size() == max_forms) entries.erase(entries.begin());
-  entries.push_back({origin, shape, key, make()});
+  entries.push_back(std::move(made));
   return entries.back().form;
 }
 

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <csignal>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -15,6 +16,7 @@
 #include "spool/kernels/cpu/float_mode.hpp"
 #include "spool/kernels/cpu/thread_count.hpp"
 #include "spool/kernels/threads.hpp"
+#include "spool/tensor/locks.hpp"
 
 namespace spool::kernels::cpu {
 namespace {
@@ -114,6 +116,11 @@ class alignas(64) Share {
 /// system has put aside delays nobody, and the caller alone can finish the loop.
 class ThreadPool {
  public:
+  explicit ThreadPool(const ThreadPool* parents) : inherited(parents) {}
+
+  const unsigned generation = detail::fork_generation();
+  const ThreadPool* const inherited;  ///< from the parent process; unused, but no leak checker reports it
+
   /// Returns false, having run nothing, if another thread is using the pool.
   bool try_run(Index count, Index chunks, int threads, const RangeBody& body) {
     const std::unique_lock lock(running_, std::try_to_lock);
@@ -136,6 +143,7 @@ class ThreadPool {
 
   [[noreturn]] void serve(int self) {
     block_signals();
+    use_process_cores();
     const FloatMode mode;
     while (true) {
       while (spin_for([&] { return share(self).has_work(); }, idle_before_sleep)) work(self);
@@ -165,7 +173,7 @@ class ThreadPool {
     }
   }
 
-  std::mutex running_;
+  alignas(64) std::mutex running_;
   int started_ = 1;  // the caller is thread 0
   std::exception_ptr error_;
   alignas(64) std::atomic<int> threads_ = 0;
@@ -174,10 +182,13 @@ class ThreadPool {
   std::array<Share, max_threads> shares_;
 };
 
-// Never destroyed: its workers sleep until the process ends, and a forked child has none to join.
+/// A forked child has none of the workers, so it makes a pool of its own. None is ever destroyed.
 ThreadPool& pool() {
-  static auto* const instance = new ThreadPool;
-  return *instance;
+  static constinit std::atomic<ThreadPool*> newest = nullptr;
+  ThreadPool* found = newest;
+  if (found != nullptr && found->generation == detail::fork_generation()) return *found;
+  auto made = std::make_unique<ThreadPool>(found);
+  return newest.compare_exchange_strong(found, made.get()) ? *made.release() : *found;
 }
 
 }  // namespace

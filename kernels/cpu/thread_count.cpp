@@ -1,6 +1,7 @@
 #include "spool/kernels/cpu/thread_count.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <fstream>
@@ -31,23 +32,30 @@ Index cores_in(const std::string& limit) {
   return quota > 0 && period > 0 ? ceil_div(quota, period) : max_threads;
 }
 
-int affinity_cores() {
 #ifdef CPU_COUNT
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+cpu_set_t main_thread_mask() {
+  cpu_set_t mask{};
+  sched_getaffinity(getpid(), sizeof mask, &mask);
+  return mask;
 }
+
+// Linux keeps a mask for each thread and none for the process. This one was read before any could be pinned.
+const cpu_set_t mask_at_start = main_thread_mask();
+
+cpu_set_t process_mask() {
+  cpu_set_t mask = main_thread_mask();
+  CPU_OR(&mask, &mask, &mask_at_start);
+  return mask;
+}
+#endif
 
 int default_threads() {
-  return std::min(affinity_cores(),
-                  kernels::cpu::cgroup_cores("/sys/fs/cgroup", read_text("/proc/self/cgroup")));
+  const std::size_t allowed = kernels::process_cores().size();
+  const auto cores = static_cast<int>(allowed > 0 ? allowed : std::thread::hardware_concurrency());
+  return std::clamp(cores, 1, kernels::cpu::cgroup_cores("/sys/fs/cgroup", read_text("/proc/self/cgroup")));
 }
 
-std::atomic<int>& thread_count() {
-  static std::atomic<int> count = default_threads();
-  return count;
-}
+constinit std::atomic<int> thread_count = 0;  // 0 until it is first needed
 
 }  // namespace
 
@@ -68,14 +76,36 @@ int kernels::cpu::cgroup_cores(const std::string& root, const std::string& membe
   return static_cast<int>(cores);
 }
 
-int num_threads() { return thread_count().load(std::memory_order_relaxed); }
+std::vector<int> kernels::process_cores() {
+  std::vector<int> cores;
+#ifdef CPU_COUNT
+  const cpu_set_t mask = process_mask();
+  for (std::size_t core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &mask)) cores.push_back(static_cast<int>(core));
+  }
+#endif
+  return cores;
+}
+
+void kernels::use_process_cores() {
+#ifdef CPU_COUNT
+  const cpu_set_t mask = process_mask();
+  sched_setaffinity(0, sizeof mask, &mask);
+#endif
+}
+
+int num_threads() {
+  int count = thread_count.load(std::memory_order_relaxed);
+  if (count == 0) thread_count.compare_exchange_strong(count, default_threads());
+  return count == 0 ? thread_count.load() : count;
+}
 
 void set_num_threads(int count) {
   if (count < 0 || count > max_threads) {
     fail("set_num_threads: the count must be from 1 to {}, or 0 for the default; received {}", max_threads,
          count);
   }
-  thread_count() = count == 0 ? default_threads() : count;
+  thread_count = count == 0 ? default_threads() : count;
 }
 
 }  // namespace spool

@@ -6,11 +6,13 @@
 #include <atomic>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "spool/kernels/cpu/thread_count.hpp"
 #include "spool/kernels/threads.hpp"
 #include "support/check.hpp"
+#include "support/own_process.hpp"
 
 using namespace spool;
 using namespace spool::test;
@@ -27,6 +29,27 @@ bool covers(Index count, Index cycles_each) {
     for (Index i = begin; i < end; ++i) ++visits[static_cast<std::size_t>(i)];
   });
   return std::ranges::count(visits, 1) == count;
+}
+
+int cores_of_this_thread() {
+  cpu_set_t mask{};
+  sched_getaffinity(0, sizeof mask, &mask);
+  return CPU_COUNT(&mask);
+}
+
+/// Runs loops until a worker takes part in one. 0 if none does.
+int cores_of_a_worker() {
+  set_num_threads(2);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<int> cores = 0;
+  for (int loop = 0; loop < 2000 && cores == 0; ++loop) {
+    parallel_for(2, costly, [&](Index, Index) {
+      if (std::this_thread::get_id() != caller) cores = cores_of_this_thread();
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    });
+  }
+  set_num_threads(0);
+  return cores;
 }
 
 }  // namespace
@@ -75,15 +98,37 @@ TEST_CASE("subnormal numbers are zero inside a loop, and the caller's mode comes
   CHECK(tiny * 2 > 0);
 }
 
-TEST_CASE("the thread count follows the affinity mask, and can be set") {
-  std::thread([] {
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(sched_getcpu(), &one);
-    CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
-    set_num_threads(0);
-  }).join();
-  CHECK(num_threads() == 1);
+TEST_CASE("a pinned thread neither sizes the pool nor pins its workers") {
+  in_own_process([] {
+    const int cores = cores_of_this_thread();
+    std::ostringstream membership;
+    membership << std::ifstream("/proc/self/cgroup").rdbuf();
+    const int expected = std::min(cores, kernels::cpu::cgroup_cores("/sys/fs/cgroup", membership.str()));
+    const auto pin_and_count = [&] {
+      cpu_set_t one{};
+      CPU_SET(sched_getcpu(), &one);
+      CHECK(sched_setaffinity(0, sizeof one, &one) == 0);
+      CHECK(num_threads() == expected);
+      set_num_threads(0);
+      CHECK(num_threads() == expected);
+    };
+    std::thread(pin_and_count).join();
+    pin_and_count();  // the main thread is no different
+    CHECK(cores_of_a_worker() == cores);
+    CHECK(cores_of_this_thread() == 1);
+  });
+}
+
+TEST_CASE("a process that starts on one core has one thread") {
+  in_own_process([] { CHECK(num_threads() == 1); }, fmt::format("taskset -c {}", sched_getcpu()));
+}
+
+TEST_CASE("a forked child has workers of its own") {
+  CHECK(cores_of_a_worker() > 0);
+  CHECK(in_forked_child([] { return cores_of_a_worker() > 0; }));
+}
+
+TEST_CASE("the thread count can be set") {
   set_num_threads(5);
   CHECK(num_threads() == 5);
   CHECK(refuses([] { set_num_threads(-1); }, {"set_num_threads", "-1"}));

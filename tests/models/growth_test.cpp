@@ -2,9 +2,13 @@
 
 #include <malloc.h>
 
+#include <fstream>
+#include <thread>
+
 #include "models/training.hpp"
 #include "spool/kernels/threads.hpp"
 #include "spool/tensor/memory.hpp"
+#include "support/own_process.hpp"
 
 using namespace spool;
 using namespace spool::layers;
@@ -43,16 +47,50 @@ double heap_bytes() {
   return static_cast<double>(heap.uordblks + heap.hblkhd + memory_use().live);
 }
 
+/// The pages in memory, less those of files such as the program's own.
+double resident_bytes() {
+  double all = 0;
+  double resident = 0;
+  double of_files = 0;
+  std::ifstream("/proc/self/statm") >> all >> resident >> of_files;
+  return (resident - of_files) * getpagesize();
+}
+
 }  // namespace
 
-TEST_CASE("ten times the data, batch, image area or depth takes no more than ten times the memory") {
+TEST_CASE("ten times the batch, image area or depth takes no more than ten times the memory") {
   set_num_threads(1);
   const double limit = 10 * 1.25 * bytes_for({});  // buffers are rounded up by at most a quarter
-  CHECK(bytes_for({.samples = 80}) <= limit);
   CHECK(bytes_for({.samples = 80, .batch = 80}) <= limit);
   CHECK(bytes_for({.height = 120}) <= limit);
   CHECK(bytes_for({.depth = 20}) <= limit);
   set_num_threads(0);
+}
+
+TEST_CASE("fit works in the memory of a batch, however many samples there are") {
+  if (!buffers_are_pooled()) return;  // each step then takes its buffers from the system
+  set_num_threads(1);
+  // A sample has 4,608 bytes. Only its number in the shuffled order may take room.
+  CHECK(bytes_for({.samples = 800}) < bytes_for({.samples = 24}) + 800 * 16);
+  set_num_threads(0);
+}
+
+TEST_CASE("releasing the cache gives the pages back to the system") {
+  if (!buffers_are_pooled()) return;
+  in_own_process([] {
+    const double before = resident_bytes();
+    std::vector<Tensor> kept;
+    const auto work = [&] {
+      for (Index step = 0; step < 300; ++step) {
+        const Tensor large = ops::ones({1000 + step * 7919 % 300 * (step % 3 == 0 ? 10'000 : 1000)});
+        kept.push_back(ops::ones({100 + step}));  // these pin the heap's top
+      }
+    };
+    work();
+    std::thread(work).join();  // another thread has another heap
+    release_cached_memory();
+    CHECK(resident_bytes() < before + 8e6);
+  });
 }
 
 TEST_CASE("a tape ten times as long takes no more than ten times the memory") {

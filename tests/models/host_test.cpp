@@ -1,16 +1,17 @@
 // spool as a guest in a program that has threads, signals and a floating-point mode of its own.
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cfenv>
 #include <clocale>
 #include <csignal>
+#include <latch>
 #include <thread>
 
 #include "models/training.hpp"
 #include "spool/autograd/random.hpp"
 #include "spool/kernels/threads.hpp"
+#include "support/own_process.hpp"
 
 using namespace spool;
 using namespace spool::test;
@@ -37,6 +38,21 @@ std::vector<void (*)(int)> signal_handlers() {
   }
   return handlers;
 }
+
+/// Adds a weight of ones. Its build ends by calling `pause`.
+class Slow : public LayerBase {
+ public:
+  explicit Slow(std::function<void()> pause) : pause_(std::move(pause)) {}
+  void build(const Shape& /*input*/) override {
+    ones_ = add_weight("ones", {2}, {.initializer = "ones"});
+    pause_();
+  }
+  Tensor call(const Tensor& x, bool /*training*/) const override { return x + ones_; }
+
+ private:
+  std::function<void()> pause_;
+  Variable ones_;
+};
 
 }  // namespace
 
@@ -107,11 +123,58 @@ TEST_CASE("a signal that the program blocks does not go to spool's threads inste
   CHECK(received == SIGUSR1);
 }
 
-TEST_CASE("a forked child, which has none of the threads, trains to the same weights") {
+TEST_CASE("a forked child trains to the same weights") {
   const std::vector<Tensor> expected = trained(seeded_classifier(1));
-  const pid_t child = fork();
-  if (child == 0) _exit(identical(trained(seeded_classifier(1)), expected) ? 0 : 1);
-  int status = -1;
-  waitpid(child, &status, 0);
-  CHECK(status == 0);
+  CHECK(in_forked_child([&] { return identical(trained(seeded_classifier(1)), expected).holds; }));
+}
+
+TEST_CASE("a child that is forked while other threads save, load and predict can do the same") {
+  const ScratchFolder folder;
+  const Model model = classifier();
+  const Tensor x = images(8);
+  const Tensor expected = model.predict_on_batch(x);
+  const auto predicts = [&](const Model& with) { return close(with.predict_on_batch(x), expected, 0).holds; };
+  const auto loads = [&] {
+    const auto path = folder / fmt::format("{}.keras", getpid());
+    model.save(path);
+    return predicts(load_model(path));
+  };
+
+  const std::jthread loader([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) loads();
+  });
+  const std::jthread predictor([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) predicts(model);
+  });
+  for (int child = 0; child < (is_thorough() ? 5000 : 20); ++child)
+    REQUIRE(in_forked_child([&] { return predicts(model) && loads(); }));
+}
+
+TEST_CASE("a forked child builds a layer that another thread was building") {
+  std::latch begun(1);
+  std::latch forked(1);
+  const Layer layer = Slow([&, parent = getpid()] {
+    if (getpid() != parent) return;
+    begun.count_down();
+    forked.wait();
+  });
+  const Tensor x = tensor({1, 2}, {1, 2});
+  const std::jthread builder([&] { layer(x); });
+  begun.wait();
+  CHECK(in_forked_child([&] { return close(layer(x), {2, 3}) && layer.weights().size() == 1; }));
+  forked.count_down();
+}
+
+TEST_CASE("a forked child starts epochs of its own, and cannot go on with a prefetched one") {
+  const Dataset data = Dataset::from_tensors(images(40)).batch(4).prefetch(2);
+  std::optional epoch = data.epoch();
+  CHECK(in_forked_child([&] {
+    const Verdict refused = refuses(
+        [&] {
+          while (epoch->next()) continue;
+        },
+        {"prefetch", "forked"});
+    epoch.reset();
+    return refused && data.epoch().next();
+  }));
 }

@@ -2,6 +2,8 @@
 
 #include <doctest/doctest.h>
 #include <fmt/format.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -29,6 +31,17 @@ void in_own_process(const std::function<void()>& body, const std::string& enviro
   }
   CHECK(status == 0);
   CHECK_MESSAGE(printed == "ran\n", printed);
+}
+
+bool in_forked_child(const std::function<bool()>& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);
+    [&]() noexcept { _exit(body() ? 0 : 1); }();  // an exception must not return to the test runner
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status == 0;
 }
 
 bool is_thorough() { return std::getenv("SPOOL_THOROUGH") != nullptr; }
