@@ -87,6 +87,11 @@ Index Batch::size() const {
   return x.front().shape()[0];
 }
 
+Dataset::Dataset(const Dataset& source, std::vector<std::string> class_names) : Dataset(source) {
+  class_names_ = std::move(class_names);
+  mix_before_picking_ = false;
+}
+
 Dataset Dataset::from_tensors(const Tensor& x, const Tensor& y, const Tensor& sample_weight) {
   return from_batch({{x}, y.defined() ? std::vector{y} : std::vector<Tensor>{}, sample_weight});
 }
@@ -123,6 +128,7 @@ Dataset Dataset::shuffle(std::optional<std::uint64_t> seed) const {
   require_samples("shuffle");
   Dataset result = *this;
   result.shuffle_ = true;
+  result.mix_before_picking_ = true;
   result.seed_ = seed;
   return result;
 }
@@ -152,15 +158,15 @@ Dataset Dataset::prefetch(int batches) const {
 Dataset Dataset::take(Index count) const {
   require_samples("take");
   if (count < 0) fail("Dataset: cannot take or skip {} samples", count);
-  Dataset result = *this;
+  Dataset result = in_picking_order();
   result.count_ = std::min(count, count_);
   return result;
 }
 
 Dataset Dataset::skip(Index count) const {
   require_samples("skip");
-  const Index skipped = take(count).count_;
-  Dataset result = *this;
+  Dataset result = in_picking_order();
+  const Index skipped = result.take(count).count_;
   result.first_ += skipped;
   result.count_ -= skipped;
   return result;
@@ -169,7 +175,8 @@ Dataset Dataset::skip(Index count) const {
 std::pair<Dataset, Dataset> Dataset::split(double fraction, SplitOptions options) const {
   require_samples("split");
   const Index kept = split_point(count_, fraction);
-  const Dataset source = options.shuffle ? reordered(random::permutation(count_, options.seed)) : *this;
+  const Dataset source =
+      options.shuffle ? reordered(random::permutation(count_, options.seed)) : in_picking_order();
   return {source.take(kept), source.skip(kept)};
 }
 
@@ -257,7 +264,12 @@ Dataset Dataset::reordered(const Tensor& permutation) const {
   Dataset result = *this;
   result.order_ = std::make_shared<const std::vector<Index>>(std::move(order));
   result.first_ = 0;
+  result.mix_before_picking_ = false;
   return result;
+}
+
+Dataset Dataset::in_picking_order() const {
+  return mix_before_picking_ ? reordered(random::permutation(count_, seed_.value_or(0))) : *this;
 }
 
 Generator Dataset::batches(Index first_step) const {

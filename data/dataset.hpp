@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -73,8 +74,8 @@ struct EpochOptions {
 /// A recipe for batches, which fit, evaluate and predict consume. It holds no position, and each method
 /// returns a changed copy.
 ///
-/// However the calls are ordered, a pass picks the samples (take, skip, split), shuffles them, loads a batch
-/// and maps it. Only the batches in use are in memory.
+/// A pass picks the samples (take, skip, split), shuffles them, loads a batch and maps it. Only the batches
+/// in use are in memory.
 class Dataset {
  public:
   static constexpr Index default_batch_size = 32;
@@ -91,11 +92,14 @@ class Dataset {
   static Dataset from_function(Index count, std::function<Batch(Index)> sample);
   /// `load(indices)` gives those samples of `count` as one batch.
   static Dataset from_loader(Index count, std::function<Batch(std::span<const Index>)> load);
-  /// A stream of unknown length: `open(epoch)` starts a pass. The stream makes its own batches, in its own
+  /// A stream of unknown length: `open(number)` starts a pass. The stream makes its own batches, in its own
   /// order, so only map and prefetch apply to it.
-  static Dataset from_generator(std::function<Generator(int epoch)> open);
+  static Dataset from_generator(std::function<Generator(int number)> open);
 
   /// A new order of all the samples in each epoch. A `seed` given here wins over the epoch's.
+  ///
+  /// After it, take, skip and split count in one random order, which depends on `seed` alone. So a part has
+  /// the same samples in every epoch and run, and take(n) shares none with skip(n).
   [[nodiscard]] Dataset shuffle(std::optional<std::uint64_t> seed = {}) const;
   [[nodiscard]] Dataset batch(Index batch_size, BatchOptions options = {}) const;
   /// Passes each batch through `function`.
@@ -119,9 +123,16 @@ class Dataset {
   /// Whether batch() was called, or this is a stream. Otherwise batches have default_batch_size samples.
   bool is_batched() const { return batch_size_ > 0 || open_; }
 
+  /// What the labels stand for, in their order. Empty unless the source knows, as a folder of images does.
+  const std::vector<std::string>& class_names() const { return class_names_; }
+
   /// A pass. Its order, and the random numbers that its functions draw from spool, depend only on the seed
   /// and `number`.
   Epoch epoch(int number = 0, EpochOptions options = {}) const;
+
+ protected:
+  /// For a source that names its classes, and has mixed its samples itself if it shuffles.
+  Dataset(const Dataset& source, std::vector<std::string> class_names);
 
  private:
   Dataset() = default;
@@ -129,11 +140,13 @@ class Dataset {
   Index batch_size() const { return batch_size_ > 0 ? batch_size_ : default_batch_size; }
   Index sample_at(Index position) const;
   Dataset reordered(const Tensor& permutation) const;
+  Dataset in_picking_order() const;
   Generator batches(Index first_step) const;
 
   std::function<Batch(std::span<const Index>)> load_;
   std::function<Generator(int)> open_;
   std::vector<std::function<Batch(Batch)>> maps_;
+  std::vector<std::string> class_names_;
   /// The samples are entries [first_, first_ + count_) of `order_`, or those very indices if it is null.
   std::shared_ptr<const std::vector<Index>> order_;
   Index first_ = 0;
@@ -142,6 +155,8 @@ class Dataset {
   std::optional<std::uint64_t> seed_;
   int prefetch_ = 0;
   bool shuffle_ = false;
+  /// From shuffle() until the first pick. Later picks count in the same order, so parts never overlap.
+  bool mix_before_picking_ = false;
   bool drop_remainder_ = false;
 };
 

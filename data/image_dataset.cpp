@@ -172,9 +172,7 @@ std::vector<Tensor> load_labels(const Listing& files, std::span<const Index> ind
 struct ImageDataset::Files : Listing {};
 
 ImageDataset::ImageDataset(const Dataset& dataset, std::shared_ptr<const Files> files)
-    : Dataset(dataset), files_(std::move(files)) {}
-
-const std::vector<std::string>& ImageDataset::class_names() const { return files_->class_names; }
+    : Dataset(dataset, files->class_names), files_(std::move(files)) {}
 
 const std::vector<std::string>& ImageDataset::file_paths() const { return files_->paths; }
 

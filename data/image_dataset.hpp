@@ -30,7 +30,6 @@ struct ImageDatasetOptions {
 /// Batches of float32 images with values from 0 to 255, decoded on other threads just ahead of their use.
 class ImageDataset : public Dataset {
  public:
-  const std::vector<std::string>& class_names() const;
   /// In the order of the samples before an epoch shuffles them.
   const std::vector<std::string>& file_paths() const;
 

@@ -1,5 +1,8 @@
 #include "spool/data/windows.hpp"
 
+#include <cmath>
+#include <map>
+
 #include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/ops/index.hpp"
 
@@ -68,15 +71,23 @@ Dataset labelled_windows(const Tensor& data, const Tensor& labels, Index sequenc
 
   const std::vector<double> label = labels.to_vector();
   std::vector<std::int32_t> starts;
-  Index longest = 0;
+  std::map<double, Index> longest_runs;
   for (auto run = label.begin(); run != label.end();) {
+    if (std::isnan(*run)) fail("labelled_windows: the label of step {} is NaN", run - label.begin());
     const auto end = std::find_if(run + 1, label.end(), [&](double other) { return other != *run; });
     add_starts(starts, run - label.begin(), end - label.begin() - span, options.sequence_stride);
-    longest = std::max(longest, end - run);
+    longest_runs[*run] = std::max(longest_runs[*run], end - run);
     run = end;
   }
-  if (starts.empty())
-    fail("labelled_windows: a window spans {} steps, but the longest run of one label has {}", span, longest);
+  if (steps == 0) fail("labelled_windows: the series has no steps");
+  const auto& [briefest, longest] =
+      *std::ranges::min_element(longest_runs, {}, [](const auto& entry) { return entry.second; });
+  if (longest < span) {
+    fail(
+        "labelled_windows: a window spans {} steps, but the longest run of the label {} has {}, so that "
+        "class would have no window; use shorter windows, or remove its steps",
+        span, briefest, longest);
+  }
   return windows_at(starts, data, labels, sequence_length, options);
 }
 

@@ -21,7 +21,7 @@ Dataset timeseries_dataset_from_array(const Tensor& data, const Tensor& targets,
                                       const WindowOptions& options = {});
 
 /// For classifying: each step has a label, and each window lies within one run of equal labels, whose label
-/// it takes.
+/// it takes. A label that would get no window is an error.
 Dataset labelled_windows(const Tensor& data, const Tensor& labels, Index sequence_length,
                          const WindowOptions& options = {});
 

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "spool/autograd/seed_scope.hpp"
 #include "spool/models/passes.hpp"
 #include "spool/models/training_run.hpp"
@@ -41,16 +43,35 @@ class Trainer : TrainingRun {
   }
 
   /// The batches of this epoch from the current step on. They depend on the run's position and seed alone.
-  Generator batches() const {
-    const std::optional<Index> per_pass = data_.steps();
-    if (!options.steps_per_epoch || !per_pass)
+  Generator batches() {
+    if (!options.steps_per_epoch)
       return [pass = data_.epoch(epoch, {seed, step})]() mutable { return pass.next(); };
     const Index position = epoch * *options.steps_per_epoch + step;
+    const std::optional<Index> per_pass = data_.steps();
+    if (!per_pass) return [this, next = position]() mutable { return stream_batch(next++); };
     auto number = static_cast<int>(position / *per_pass);
     return [this, number, pass = data_.epoch(number, {seed, position % *per_pass})]() mutable {
       std::optional<Batch> batch = pass.next();
       return batch ? batch : (pass = data_.epoch(++number, {seed})).next();
     };
+  }
+
+  /// The batch at `position` in a stream's passes, laid end to end. A stream cannot seek, so it stays open
+  /// between epochs, and a resumed run reads its way back from the start of the pass.
+  std::optional<Batch> stream_batch(Index position) {
+    while (true) {
+      if (!stream_) {
+        stream_ = data_.epoch(stream_pass, {seed});
+        stream_position_ = stream_pass_start;
+      }
+      while (std::optional<Batch> batch = stream_->next()) {
+        if (stream_position_++ == position) return batch;
+      }
+      stream_.reset();
+      if (stream_position_ == stream_pass_start) return {};
+      ++stream_pass;
+      stream_pass_start = stream_position_;
+    }
   }
 
   Logs train_step(const Batch& batch) const {
@@ -113,7 +134,9 @@ class Trainer : TrainingRun {
 
   Dataset data_;
   std::optional<Dataset> validation_;
-  Logs logs_;  // Of the last epoch
+  std::optional<Epoch> stream_;
+  Index stream_position_ = 0;  // Of the batch that stream_ gives next
+  Logs logs_;                  // Of the last epoch
 };
 
 void check_options(const FitOptions& options) {
@@ -127,6 +150,14 @@ void check_options(const FitOptions& options) {
   require_positive("validation_steps", options.validation_steps);
   require_positive("validation_batch_size", options.validation_batch_size);
   require_positive("validation_freq", options.validation_freq);
+}
+
+void check_classes(const std::vector<std::string>& training, const std::vector<std::string>& validation) {
+  if (training.empty() || validation.empty() || training == validation) return;
+  fail(
+      "the training data has the classes {}, but validation_data has {}, so their labels differ in meaning; "
+      "load both with the same class_names",
+      training, validation);
 }
 
 /// `split_off` is what validation_split cut from the tensors, if anything.
@@ -149,6 +180,7 @@ History train(const Model& model, Dataset data, const std::optional<Dataset>& sp
                    [&] { return model.compiled()->checked(model, *options.validation_data.tensors); });
   }
   if (validation) {
+    check_classes(data.class_names(), validation->class_names());
     const bool inherits = !options.validation_batch_size && !validation->is_batched();
     validation = in_batches(*validation, inherits ? options.batch_size : options.validation_batch_size);
   }

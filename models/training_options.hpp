@@ -71,9 +71,10 @@ struct FitOptions {
   /// A weight for each sample. A Dataset carries its own.
   Tensor sample_weight{};
   int initial_epoch = 0;
-  /// If given, an epoch takes this many batches and goes on from where the last one ended. A stream is
-  /// opened anew for each epoch.
+  /// If given, an epoch takes this many batches and goes on from where the last one ended. The data
+  /// starts again only at its end.
   std::optional<Index> steps_per_epoch{};
+  /// If given, each validation takes this many batches from the start of its data.
   std::optional<Index> validation_steps{};
   /// `batch_size`, if not given.
   std::optional<Index> validation_batch_size{};

@@ -55,6 +55,8 @@ void TrainingRun::list_state(SavedState& state) {
   state("steps_taken", steps_taken);
   state("stopped", stopped);
   state("seed", seed);
+  state("stream_pass", stream_pass);
+  state("stream_pass_start", stream_pass_start);
   state.group("history", [&](SavedState& inner) { list_history(inner, history); });
 
   state("weights", model.weights());

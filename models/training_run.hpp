@@ -38,6 +38,9 @@ struct TrainingRun {
   Index steps_taken = 0;
   bool stopped = false;
   std::uint64_t seed = random::new_seed();  ///< Of the data's order
+  /// Under steps_per_epoch, the pass that a stream is in, and the number of batches before that pass.
+  int stream_pass = 0;
+  Index stream_pass_start = 0;
   History history;
 };
 

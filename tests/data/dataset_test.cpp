@@ -1,6 +1,7 @@
 #include "spool/data/dataset.hpp"
 
 #include <atomic>
+#include <set>
 #include <stdexcept>
 #include <thread>
 
@@ -108,8 +109,8 @@ TEST_CASE("within a batch draws differ, but generators of one seed agree, as an 
 }
 
 TEST_CASE("a split's parts never mix") {
-  const auto [train, validation] = counting(10).shuffle().split(0.25);
-  CHECK(sorted(inputs_of(train.epoch(1))) == Values{0, 1, 2, 3, 4, 5, 6});
+  const auto [train, validation] = counting(10).split(0.25);
+  CHECK(sorted(inputs_of(train.shuffle().epoch(1))) == Values{0, 1, 2, 3, 4, 5, 6});
   CHECK(sorted(inputs_of(validation.epoch(2))) == Values{7, 8, 9});
   CHECK(inputs_of(counting(10).skip(2).take(3).epoch()) == Values{2, 3, 4});
 
@@ -118,6 +119,36 @@ TEST_CASE("a split's parts never mix") {
   CHECK(sorted(both) != inputs_of(counting(25).skip(10).epoch()));
   for (const double value : inputs_of(second.shuffle().epoch())) both.push_back(value);
   CHECK(sorted(both) == inputs_of(counting(40).skip(10).epoch()));
+}
+
+TEST_CASE("a part of a shuffled Dataset is a fixed random pick") {
+  const Dataset data = counting(1000).shuffle().batch(64).prefetch();
+  for (const Dataset& part :
+       {data.take(100), data.skip(900), data.split(0.1).second, data.split(0.9).first}) {
+    const Values first = inputs_of(part.epoch(0, {.seed = 1}));
+    const Values later = inputs_of(part.epoch(1, {.seed = 2}));
+    CHECK(first != later);
+    CHECK(sorted(first) == sorted(later));
+    std::set<int> hundreds;
+    for (const double sample : first) hundreds.insert(static_cast<int>(sample) / 100);
+    CHECK(hundreds.size() == 10);
+  }
+  const auto pick = [](std::uint64_t seed) {
+    return sorted(inputs_of(counting(100).shuffle(seed).take(10).epoch()));
+  };
+  CHECK(pick(1) == pick(1));
+  CHECK(pick(1) != pick(2));
+}
+
+TEST_CASE("the parts of a shuffled Dataset hold each sample once") {
+  const Dataset data = counting(50).shuffle();
+  Values all = inputs_of(data.take(10).epoch());
+  set_random_seed(9);
+  for (const Dataset& part :
+       {data.skip(10).take(15), data.take(30).skip(25), counting(50).shuffle().split(0.4).second}) {
+    for (const double sample : inputs_of(part.epoch())) all.push_back(sample);
+  }
+  CHECK(sorted(all) == inputs_of(counting(50).epoch()));
 }
 
 TEST_CASE("a function's samples are made only when their batch is") {
@@ -206,9 +237,17 @@ TEST_CASE("forecasting windows pair the window at step i with target i") {
 
 TEST_CASE("a labelled window never spans two labels") {
   const Tensor series = ops::reshape(ops::arange(0, 9), {9, 1});
-  const Tensor labels = tensor({9}, {1, 1, 1, 1, 0, 0, 2, 2, 2}, DType::int32);
+  const Tensor labels = tensor({9}, {1, 1, 1, 1, 2, 1, 2, 2, 2}, DType::int32);
   const Batch batch = *labelled_windows(series, labels, 3).epoch().next();
   CHECK(close(batch.x[0], tensor({3, 3, 1}, {0, 1, 2, 1, 2, 3, 6, 7, 8})));
   CHECK(close(batch.y[0], {1, 1, 2}));
-  CHECK(refuses([&] { labelled_windows(series, labels, 5); }, {"5 steps", "has 4"}));
+  CHECK(refuses([&] { labelled_windows(series, labels, 5); }, {"5 steps", "has 3"}));
+}
+
+TEST_CASE("a class that is too brief for any window is named") {
+  const Tensor series = ops::zeros({9, 1});
+  const Tensor labels = tensor({9}, {1, 1, 1, 1, 1, 7, 7, 7, 1}, DType::int32);
+  CHECK(labelled_windows(series, labels, 3).samples() == 4);
+  CHECK(refuses([&] { labelled_windows(series, labels, 4); }, {"4 steps", "label 7 has 3"}));
+  CHECK(refuses([&] { labelled_windows(series, labels, 3, {.sampling_rate = 2}); }, {"5 steps", "label 7"}));
 }

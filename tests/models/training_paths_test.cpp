@@ -181,11 +181,11 @@ TEST_CASE("of ten rows and a split of 0.25, the last three validate, whatever th
   on_every_path([](const Path& path) {
     const Model model = with(path.model({1}), "mae");
     const Tensor x = path.samples({0, 1, 2, 3, 4, 5, 6, 7, 8, 9});
-    const auto [training, validation] = Dataset::from_tensors(x, x * 0).shuffle().split(0.25);
+    const auto [training, validation] = Dataset::from_tensors(x, x * 0).split(0.25);
     const History history =
         path.source == Path::tensors
             ? model.fit(x, x * 0, {.epochs = 2, .verbose = 0, .validation_split = 0.25})
-            : model.fit(training, {.epochs = 2, .verbose = 0, .validation_data = validation});
+            : model.fit(training.shuffle(), {.epochs = 2, .verbose = 0, .validation_data = validation});
     CHECK(series_is(history["loss"], {3, 3}));
     CHECK(series_is(history["val_loss"], {8, 8}));
   });
