@@ -8,7 +8,7 @@
 #include <map>
 #include <set>
 
-#include "spool/data/csv_grid.hpp"
+#include "spool/data/csv_layout.hpp"
 #include "spool/data/csv_number.hpp"
 #include "spool/data/read_file.hpp"
 
@@ -18,20 +18,9 @@ namespace {
 using detail::Grid;
 using detail::parse_number;
 
-/// The mark that most of the cells which can be read in only one way have, or '\0' if no cell tells.
-char find_decimal(const Grid& grid, std::size_t first_row) {
-  constexpr int clear_lead = 1000;
-  int lead_of_points = 0;
-  for (std::size_t row = first_row; row < grid.rows() && std::abs(lead_of_points) < clear_lead; ++row) {
-    for (std::size_t column = 0; column < grid.width(row); ++column) {
-      const std::string_view cell = grid.cell(row, column);
-      if (cell.find_first_of(".,") == std::string_view::npos) continue;
-      lead_of_points += (parse_number(cell, '.') ? 1 : 0) - (parse_number(cell, ',') ? 1 : 0);
-    }
-  }
-  if (lead_of_points == 0) return '\0';
-  return lead_of_points > 0 ? '.' : ',';
-}
+constexpr std::string_view layout_advice =
+    "If that misreads the file, give {.delimiter = ...}, {.header_line = ...} or, where it has no header, "
+    "{.names = {...}}";
 
 /// For messages: the first few.
 std::string some_of(const std::vector<std::string>& names) {
@@ -57,36 +46,11 @@ std::string folded(std::string_view text) {
   return normalized(text, utf8proc_NFKC_Casefold);
 }
 
-/// Spreadsheets often end in a row of sums, which would pass for a sample.
-void refuse_totals(const Grid& grid) {
-  const std::size_t last = grid.rows() - 1;
-  const std::string start = folded(grid.cell(last, 0));
-  if (!std::set<std::string>{"total", "totals", "total:", "grand total", "sum"}.contains(start)) return;
-  for (std::size_t row = 0; row < last; ++row) {
-    if (grid.cell(row, 0) == grid.cell(last, 0)) return;
-  }
-  fail("line {} starts with \"{}\", so it holds sums and is no sample; delete it", grid.line(last),
-       grid.cell(last, 0));
-}
-
 Grid read_grid(std::string bytes, const CsvOptions& options) {
   if (options.decimal != '\0' && options.decimal != '.' && options.decimal != ',') {
     fail("decimal must be '.' or ','; received '{}'", options.decimal);
   }
-  const std::string text = detail::decode_text(std::move(bytes), options.encoding);
-  const detail::Layout layout = detail::find_layout(text, options);
-  Grid grid(text, layout.delimiter, layout.first_line);
-  if (grid.open_quote_line() > 0)
-    fail("the quote that opens in line {} never closes", grid.open_quote_line());
-  if (grid.rows() < (options.names.empty() ? 2U : 1U)) fail("has no rows of data");
-  if (options.names.empty() && options.header_line == 0 && grid.is_all_numbers(0)) {
-    fail(
-        "line {0} holds numbers, not the columns' names; give {{.names = {{...}}}}, "
-        "or {{.header_line = {0}}} if those are the names",
-        grid.line(0));
-  }
-  refuse_totals(grid);
-  return grid;
+  return detail::find_table(detail::decode_text(std::move(bytes), options.encoding), options);
 }
 
 }  // namespace
@@ -97,7 +61,7 @@ struct Table::Content {
         grid(std::move(cells)),
         first_row(options.names.empty() ? 1 : 0),
         columns(options.names),
-        decimal(options.decimal != '\0' ? options.decimal : find_decimal(grid, first_row)) {
+        given_decimal(options.decimal) {
     while (first_row == 1 && columns.size() < grid.width(0))
       columns.emplace_back(grid.cell(0, columns.size()));
     for (std::size_t column = 0; column < columns.size(); ++column)
@@ -106,8 +70,8 @@ struct Table::Content {
       if (grid.width(row) <= columns.size()) continue;
       fail(
           "{}: line {} has {} cells, but the columns are {}; a cell that holds the delimiter needs quotes "
-          "around it",
-          path, grid.line(row), grid.width(row), some_of(columns));
+          "around it. {}",
+          path, grid.line(row), grid.width(row), some_of(columns), layout_advice);
     }
   }
 
@@ -122,10 +86,8 @@ struct Table::Content {
       if (matches.size() == 1) return matches.front();
       fail("{}: several columns are named \"{}\"; rename them", path, name);
     }
-    fail(
-        "{}: has no column \"{}\"; the columns are {}. If the header is not line {}, give {{.header_line = "
-        "...}}",
-        path, name, some_of(columns), grid.line(0));
+    fail("{}: has no column \"{}\"; the columns are {}, and the first sample is line {}. {}", path, name,
+         some_of(columns), grid.line(first_row), layout_advice);
   }
 
   [[noreturn]] void refuse(std::size_t row, std::size_t column, std::string_view why) const {
@@ -138,7 +100,18 @@ struct Table::Content {
     return cell;
   }
 
-  double number(std::size_t row, std::size_t column) const {
+  /// A column's decimal mark: the one given, or that of its first cell which only one mark can read, or '\0'.
+  char decimal_of(std::size_t column) const {
+    for (std::size_t row = first_row; given_decimal == '\0' && row < grid.rows(); ++row) {
+      const std::string_view cell = grid.cell(row, column);
+      if (cell.find_first_of(".,") == std::string_view::npos) continue;
+      const bool with_point = parse_number(cell, '.').has_value();
+      if (with_point != parse_number(cell, ',').has_value()) return with_point ? '.' : ',';
+    }
+    return given_decimal;
+  }
+
+  double number(std::size_t row, std::size_t column, char decimal) const {
     const std::string_view cell = filled_cell(row, column);
     // Spreadsheets separate with semicolons where the comma marks decimals.
     const char likely = decimal != '\0' ? decimal : grid.delimiter() == ';' ? ',' : '.';
@@ -151,16 +124,18 @@ struct Table::Content {
                       cell));
     }
     if (value) return *value;
-    refuse(row, column,
-           fmt::format(
-               "\"{:.60}\" is not a number{}", cell,
-               parse_number(cell, other) ? fmt::format(" with this file's decimal mark, '{}'", likely) : ""));
+    refuse(
+        row, column,
+        fmt::format(
+            "\"{:.60}\" is not a number{}", cell,
+            parse_number(cell, other) ? fmt::format(" with this column's decimal mark, '{}'", likely) : ""));
   }
 
   /// The classes of a column, given the first row of each of its spellings.
   std::vector<std::string> classes(std::size_t column,
                                    const std::map<std::string_view, std::size_t>& first_rows) const {
-    const auto value = [&](std::string_view name) { return parse_number(name, decimal == ',' ? ',' : '.'); };
+    const char decimal = decimal_of(column) == ',' ? ',' : '.';
+    const auto value = [&](std::string_view name) { return parse_number(name, decimal); };
     std::map<std::string, std::string> by_meaning;
     for (const auto& [cell, row] : first_rows) {
       const std::string meaning = value(cell) ? fmt::format("{}", *value(cell)) : folded(cell);
@@ -185,7 +160,7 @@ struct Table::Content {
   std::size_t first_row;
   std::vector<std::string> columns;
   std::multimap<std::string, std::size_t> positions;
-  char decimal;
+  char given_decimal;
 };
 
 const std::vector<std::string>& Table::columns() const { return content_->columns; }
@@ -199,15 +174,18 @@ std::vector<std::string> Table::columns_except(const std::vector<std::string>& n
 Index Table::rows() const { return static_cast<Index>(content_->grid.rows() - content_->first_row); }
 
 Tensor Table::numbers(const std::vector<std::string>& names, DType dtype) const {
-  std::vector<std::size_t> wanted;
+  std::vector<std::pair<std::size_t, char>> wanted;
   wanted.reserve(names.size());
-  for (const std::string& name : names) wanted.push_back(content_->position(name));
+  for (const std::string& name : names) {
+    const std::size_t column = content_->position(name);
+    wanted.emplace_back(column, content_->decimal_of(column));
+  }
   Tensor result = Tensor::uninitialized({rows(), std::ssize(names)}, dtype);
   visit_float("Table::numbers", dtype, [&]<class T>(T) {
     T* to = result.mutable_data<T>();
     for (std::size_t row = content_->first_row; row < content_->grid.rows(); ++row) {
-      for (const std::size_t column : wanted) {
-        *to = static_cast<T>(content_->number(row, column));
+      for (const auto& [column, decimal] : wanted) {
+        *to = static_cast<T>(content_->number(row, column, decimal));
         if (std::isinf(*to++)) content_->refuse(row, column, "the number is too large for float32");
       }
     }

@@ -13,7 +13,7 @@ namespace spool {
 /// option.
 struct CsvOptions {
   char delimiter = '\0';  ///< found among tab, semicolon, comma and bar
-  char decimal = '\0';    ///< '.' or ','; the other may then group thousands
+  char decimal = '\0';    ///< '.' or ','; the other may group thousands. Found for each column
   /// The line of the columns' names, from 1. What is above it is passed over.
   Index header_line = 0;
   /// The columns' names, for a file without a header.

@@ -1,13 +1,11 @@
 #include "spool/data/csv_grid.hpp"
 
-#include <csv.h>
 #include <iconv.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
-#include <map>
-
-#include "spool/data/csv_number.hpp"
+#include <memory>
 #include "spool/tensor/locks.hpp"
 
 namespace spool::detail {
@@ -33,71 +31,27 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-struct Reading {
-  Layout layout{};
-  /// The number of rows that are as wide as the header, or 0 if the delimiter does not cut the table.
-  std::size_t score = 0;
-};
+/// The position of the first `delimiter` or line end from `start` on, or the end of `text`.
+std::size_t cell_end(std::string_view text, char delimiter, std::size_t start = 0) {
+  while (start < text.size() && text[start] != delimiter && text[start] != '\n' && text[start] != '\r')
+    ++start;
+  return start;
+}
 
-Reading try_delimiter(std::string_view text, char delimiter, const CsvOptions& options) {
-  constexpr std::size_t sampled_rows = 200;
-  const Grid grid(text, delimiter, options.header_line, sampled_rows);
-  if (grid.rows() == 0) return {{delimiter, options.header_line}};
-
-  // The table's width is the one that holds the most cells.
-  std::map<std::size_t, std::size_t> rows_of_width;
-  for (std::size_t row = 0; row < grid.rows(); ++row) ++rows_of_width[grid.width(row)];
-  std::size_t width = 0;
-  std::size_t most_cells = 0;
-  for (const auto& [candidate, rows] : rows_of_width) {
-    if (rows * candidate >= most_cells) std::tie(width, most_cells) = std::pair(candidate, rows * candidate);
-  }
-  if (2 * rows_of_width[width] <= rows_of_width[1] || width == 1) return {{delimiter, grid.line(0)}};
-
-  const auto is_title = [&](std::size_t row) {
-    std::size_t filled = 0;
-    for (std::size_t column = 0; column < grid.width(row); ++column)
-      filled += grid.cell(row, column).empty() ? 0 : 1;
-    return grid.width(row) < width || filled + 1 < width;  // a column of row numbers often has no name
-  };
-  std::size_t header = 0;
-  if (options.header_line == 0 && options.names.empty()) {
-    while (header < grid.rows() && is_title(header)) ++header;
-    // No header is a number, so the row above is one, even if it is too narrow.
-    if (header == grid.rows() || (header > 0 && grid.is_all_numbers(header)))
-      header = header == grid.rows() ? 0 : header - 1;
-    if (grid.width(header) == 1) return {{delimiter, grid.line(header)}};
-  }
-  return {{delimiter, grid.line(header)}, rows_of_width[grid.width(header)]};
+/// The position of the quote that closes the one at `open`, or npos. A doubled quote closes nothing.
+std::size_t closing_quote(std::string_view text, std::size_t open) {
+  std::size_t close = text.find('"', open + 1);
+  while (close != std::string_view::npos && text.substr(close + 1).starts_with('"'))
+    close = text.find('"', close + 2);
+  return close;
 }
 
 }  // namespace
 
 Grid::Grid(std::string_view text, char delimiter, Index first_line, std::size_t most_rows)
     : delimiter_(delimiter) {
-  csv_parser parser{};
-  csv_init(&parser, 0);
-  const std::unique_ptr<csv_parser, void (*)(csv_parser*)> owner(&parser, csv_free);
-  csv_set_delim(&parser, static_cast<unsigned char>(delimiter));
-  csv_set_space_func(&parser, [](unsigned char c) { return c == ' ' ? 1 : 0; });
-  csv_set_blk_size(&parser, std::size_t{1} << 20);
-  const auto on_cell = [](void* cell, std::size_t size, void* self) {
-    static_cast<Grid*>(self)->add_cell({static_cast<const char*>(cell), size});
-  };
-  const auto on_row = [](int /*terminator*/, void* self) { static_cast<Grid*>(self)->end_row(); };
-
-  // libcsv counts no lines, so it gets them one by one.
-  for (Index number = 1; !text.empty() && rows() < most_rows; ++number) {
-    const std::string_view line = take_line(text);
-    if (number < first_line ||
-        (open_row_.line == 0 && line.find_first_not_of(" \r\n") == std::string_view::npos))
-      continue;
-    if (open_row_.line == 0) open_row_.line = number;
-    if (csv_parse(&parser, line.data(), line.size(), on_cell, on_row, this) != line.size())
-      throw std::bad_alloc();
-  }
-  csv_set_opts(&parser, CSV_STRICT | CSV_STRICT_FINI);
-  if (csv_fini(&parser, on_cell, on_row, this) != 0) open_quote_line_ = open_row_.line;
+  for (; next_line_ < first_line && !text.empty(); ++next_line_) take_line(text);
+  while (!text.empty() && rows() < most_rows && error_.empty()) read_row(text);
 }
 
 std::string_view Grid::cell(std::size_t row, std::size_t column) const {
@@ -106,36 +60,61 @@ std::string_view Grid::cell(std::size_t row, std::size_t column) const {
   return std::string_view(text_).substr(bounds_[index], bounds_[index + 1] - bounds_[index]);
 }
 
-void Grid::add_cell(std::string_view cell) {
-  cell = trimmed(cell);
-  text_ += cell;
+void Grid::read_row(std::string_view& text) {
+  // In a table of one column, this is how programs write a missing value.
+  const bool is_missing_value = text.starts_with("\"\"") && !rows_.empty() && !rows_.back().is_split;
+  Row row{.first_cell = bounds_.size() - 1, .line = next_line_};
+  for (read_cell(text, row); error_.empty() && text.starts_with(delimiter_); read_cell(text, row)) {
+    text.remove_prefix(1);
+    row.is_split = true;
+  }
+  take_line(text);
+  ++next_line_;
+  bounds_.resize(row.first_cell + row.width + 1);
+  if (error_.empty() && (row.width > 0 || (is_missing_value && !row.is_split))) rows_.push_back(row);
+}
+
+void Grid::read_cell(std::string_view& text, Row& row) {
+  std::size_t end = cell_end(text, delimiter_);
+  std::string_view cell = trimmed(text.substr(0, end));
+  bool is_quoted = false;
+  if (cell.starts_with('"')) {
+    const std::size_t open = text.find('"');
+    const std::size_t close = closing_quote(text, open);
+    if (close == std::string_view::npos) {
+      error_ = fmt::format("the quote that opens in line {} never closes", next_line_);
+      return;
+    }
+    const std::size_t end_after_quote = cell_end(text, delimiter_, close);
+    is_quoted = trimmed(text.substr(close + 1, end_after_quote - close - 1)).empty();
+    // `"Best" pizza` is plain text. But a quote that reaches further may have swallowed cells and rows.
+    if (!is_quoted && close > end) {
+      error_ = fmt::format(
+          "the quote that opens in line {} closes in the middle of a cell; put quotes around the whole cell, "
+          "and double those within it",
+          next_line_);
+      return;
+    }
+    if (is_quoted) {
+      const std::string_view inside = text.substr(open + 1, close - open - 1);
+      for (std::string_view rest = inside; !rest.empty();) {
+        const char last = take_line(rest).back();
+        next_line_ += last == '\n' || last == '\r' ? 1 : 0;
+      }
+      cell = trimmed(inside);
+      end = end_after_quote;
+    }
+  }
+  for (std::size_t i = 0; i < cell.size(); ++i) {
+    text_ += cell[i];
+    if (cell[i] == '"' && is_quoted)
+      ++i;
+    else if (cell[i] == '"')
+      row.has_stray_quote = true;
+  }
   bounds_.push_back(text_.size());
-  if (!cell.empty()) open_row_.width = bounds_.size() - 1 - open_row_.first_cell;
-}
-
-void Grid::end_row() {
-  bounds_.resize(open_row_.first_cell + open_row_.width + 1);
-  if (open_row_.width > 0) rows_.push_back(open_row_);
-  open_row_ = {.first_cell = bounds_.size() - 1};
-}
-
-bool Grid::is_all_numbers(std::size_t row) const {
-  for (std::size_t column = 0; column < width(row); ++column) {
-    const std::string_view text = cell(row, column);
-    if (!text.empty() && !parse_number(text, '.') && !parse_number(text, ',')) return false;
-  }
-  return true;
-}
-
-Layout find_layout(std::string_view text, const CsvOptions& options) {
-  if (options.delimiter != '\0') return try_delimiter(text, options.delimiter, options).layout;
-  // A tie goes to the earlier one, as commas are common within cells. A single column is read with tabs.
-  Reading best = try_delimiter(text, '\t', options);
-  for (const char delimiter : {';', '|', ','}) {
-    const Reading reading = try_delimiter(text, delimiter, options);
-    if (reading.score > best.score) best = reading;
-  }
-  return best.layout;
+  if (!cell.empty()) row.width = bounds_.size() - 1 - row.first_cell;
+  text.remove_prefix(end);
 }
 
 std::string decode_text(std::string bytes, const std::string& encoding) {

@@ -27,9 +27,9 @@ TEST_CASE("a CSV table reads the same however it was saved") {
       {"no last line end", "x,y,state\n1.5,-2000,walk\n0.25,3,sit"},
       {"CRLF and a byte-order mark", "\uFEFFx,y,state\r\n1.5,-2000,walk\r\n0.25,3,sit\r\n"},
       {"CR", "x,y,state\r1.5,-2000,walk\r0.25,3,sit\r"},
-      {"quotes", "\"x\",\"y\",\"state\"\n\"1.5\",\"-2,000\",\"walk\"\n\"0.25\",\"3\",\"sit\"\n"},
+      {"quotes", "\"x\",\"y\",\"state\"\n\"1.5\",\"-2,000.0\",\"walk\"\n\"0.25\",\"3\",\"sit\"\n"},
       {"spaces", "x , y,\tstate\n 1.5, -2e3, \"walk\"\n.25 ,+3,sit\u00A0\n"},
-      {"semicolons and decimal commas", "x;y;state\n1,5;-2.000;walk\n0,25;3;sit\n"},
+      {"semicolons and decimal commas", "x;y;state\n1,5;-2.000,0;walk\n0,25;3;sit\n"},
       {"semicolons and points", "x;y;state\n1.5;-2'000;walk\n0.25;3;sit\n"},
       {"quoted decimal commas", "x,y,state\n\"1,5\",-2000,walk\n\"0,25\",3,sit\n"},
       {"tabs", "x\ty\tstate\n1,5\t\u22122\u202F000\twalk\n2,5E-1\t3\tsit\n"},
@@ -55,6 +55,60 @@ TEST_CASE("a CSV table reads the same however it was saved") {
 TEST_CASE("a CSV table of one column keeps its decimal commas") {
   CHECK(close(parse("a\n1,5\n2,25\n3,5\n").numbers({"a"}), {1.5, 2.25, 3.5}));
   CHECK(close(parse("a\n1.5\n2\n").numbers({"a"}), {1.5, 2}));
+}
+
+TEST_CASE("each CSV column has its own decimal mark") {
+  for (const char* text : {"a,tags\n1.250,\"1,2\"\n2.375,\"3\"\n", "a\ttags\n1.250\t1,2\n2.375\t3\n",
+                           "a;version\n1,250;1.2\n2,375;3.10\n", "a;b\n1.25;0,5\n2.375;1,5\n"}) {
+    INFO(text);
+    CHECK(close(parse(text).numbers({"a"}), {1.25, 2.375}));
+  }
+  CHECK(close(parse("a;b\n1,5;0.5\n2.000;1,000\n").numbers({"a", "b"}), {1.5, 0.5, 2000, 1000}));
+  CHECK(refuses_column_a("a;tags\n1.250;1,2\n", {"line 2", ".decimal"}));
+  CHECK(refuses_column_a("a,b\n\"1,250\",1.5\n", {"line 2", ".decimal"}));
+  CHECK(parse("a,tags\n1.250,\"1,2\"\n3,\"3,4\"\n").labels("a").class_names == Names{"1.250", "3"});
+}
+
+TEST_CASE("a stray quote in a CSV file swallows no rows") {
+  const Table table = parse("name,a\n\"Best\" pizza,1\n12\" sub,2\n\"c \"\"d\"\"\",3\ne,4\n");
+  CHECK(close(table.numbers({"a"}), {1, 2, 3, 4}));
+  CHECK(table.labels("name").class_names == Names{"\"Best\" pizza", "12\" sub", "c \"d\"", "e"});
+  CHECK(refuses_column_a("name,a\n\"Best pizza,1\nb,2\n\"c\",3\nd,4\n", {"line 2", "quote"}));
+  CHECK(refuses_column_a("a,name\n1,x\n2,\"y\n3,12\" sub\n", {"line 3", "quote"}));
+}
+
+TEST_CASE("a CSV sample is never taken for a header or a title") {
+  for (const char* text : {"5.1,3.5,oak\n4.9,3,elm\n4.7,3.2,oak\n", "oak;5\nelm;4\n", "NA,3,oak\n4,3,elm\n",
+                           "5,,oak\n4,3,elm\n", "x,3.5\n4,3\n", "1,2\n3,4,oak\n5,6,elm\n"}) {
+    INFO(text);
+    CHECK(refuses([&] { parse(text); }, {"line 1", ".names", ".header_line"}));
+  }
+  CHECK(parse("5.1,3.5,oak\n4.9,3,elm\n4.7,3.2,oak\n", {.names = {"a", "b", "c"}}).rows() == 3);
+  CHECK(parse("id,2023,2024\n1,5,6\n2,7,8\n").rows() == 2);
+  CHECK(parse(",,a\nx,y,z\nu,v,w\n").rows() == 2);
+  CHECK(parse("a\nSmith, J\nDoe, K\nRoe, L\n").rows() == 3);
+  CHECK(refuses_column_a("a,b\nx,1,oak\ny,2,elm\nz,3,ash\n", {"line 2", "3 cells"}));
+  CHECK(refuses_column_a("a\n1\n\"\"\n3\n", {"line 3", "empty"}));
+}
+
+TEST_CASE("the CSV delimiter is the one that splits the header and the rows alike") {
+  for (const char* text :
+       {"a;b;,,\n1,5;2,5;\n3,5;4,5;\n", "a;b;c, d\n1,5;2,5;x\n3,5;4,5;y\n",
+        "a,b,c\n1.5,2.5,x;y;z\n3.5,4.5,u;1;2\n", "a,b,\"c|d\"\n1.5,2.5,\"x|y\"\n3.5,4.5,\"u|v\"\n",
+        "Log, March, Oslo\n\na;b\n1,5;2,5\n3,5;4,5\n"}) {
+    INFO(text);
+    CHECK(close(parse(text).numbers({"a", "b"}), tensor({2, 2}, {1.5, 2.5, 3.5, 4.5})));
+  }
+  CHECK(close(parse("1,5;2,5\n", {.names = {"a", "b"}}).numbers({"a", "b"}), {1.5, 2.5}));
+  CHECK(refuses([] { parse("x,y;z\n", {.names = {"a", "b"}}); }, {".delimiter"}));
+  CHECK(refuses_column_a("a b\n1 2\n", {"no column", ".delimiter"}));
+  CHECK(close(parse("a b\n1 2\n", {.delimiter = ' '}).numbers({"b"}), {2}));
+}
+
+TEST_CASE("a last CSV row is one of totals only if it adds up") {
+  CHECK(parse("operation,a\nmean,2\nmax,3\nsum,4\n").rows() == 3);
+  CHECK(parse("season,a\nwinter,2\nspring,3\nsummer,5\n").rows() == 3);
+  CHECK(refuses_column_a("id;day;a\n1;Mo;2,5\n2;Tu;3\n;Total (kg);5,5\n", {"line 4", "sums"}));
 }
 
 TEST_CASE("a CSV table lists its columns and rows") {

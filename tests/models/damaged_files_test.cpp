@@ -174,7 +174,7 @@ TEST_CASE("damage to the data of other programs gives an error that names it") {
       const Table cells = load_csv(path);
       return std::vector{cells.numbers({"x", "y"}), cells.labels("state").y};
     };
-    sweep(folder.write("table.csv", "Log\r\nx,y,state\r\n1.5,\"-2,000\",café\r\n0.25,3,sit\r\n"), table,
+    sweep(folder.write("table.csv", "Log\r\nx,y,state\r\n1.5,\"-2,000.5\",café\r\n0.25,3,sit\r\n"), table,
           Unseen::changes_and_cuts);
   });
 }
