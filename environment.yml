@@ -1,5 +1,5 @@
 # The newest compiler and libraries that spool is tested with. scripts/test-conda builds and tests in it, and adds the
-# system's libcsv and libspng, which this list lacks.
+# system's libcsv, which this list lacks.
 name: spool
 channels:
   - conda-forge
@@ -18,6 +18,7 @@ dependencies:
   - hdf5
   - nlohmann_json
   - libjpeg-turbo
+  - libpng
   - libexif
   - libutf8proc
   - libiconv

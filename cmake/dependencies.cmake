@@ -13,13 +13,13 @@ find_package(Iconv REQUIRED)
 target_link_libraries(spool PRIVATE hwy::hwy Threads::Threads Iconv::Iconv)
 
 # Where these have CMake packages at all, they ask for more: libzip's for its tools, and HDF5's for a C compiler.
-set(SPOOL_PACKAGES zlib libzip hdf5 libturbojpeg libexif)
+set(SPOOL_PACKAGES zlib libzip hdf5 libjpeg libexif)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(SPOOL_PACKAGES REQUIRED IMPORTED_TARGET ${SPOOL_PACKAGES})
 target_link_libraries(spool PRIVATE PkgConfig::SPOOL_PACKAGES)
 
 # One header and one library each, with the same name.
-set(SPOOL_PLAIN_LIBRARIES csv spng utf8proc)
+set(SPOOL_PLAIN_LIBRARIES csv png utf8proc)
 foreach(name IN LISTS SPOOL_PLAIN_LIBRARIES)
   find_path(SPOOL_${name}_INCLUDE_DIR ${name}.h REQUIRED)
   find_library(SPOOL_${name}_LIBRARY ${name} REQUIRED)

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "spool/autograd/ops/image.hpp"
-#include "spool/autograd/ops/shape.hpp"
 #include "spool/data/atomic_file.hpp"
 #include "spool/data/image_codecs.hpp"
 #include "spool/data/read_file.hpp"
@@ -13,19 +12,78 @@
 namespace spool {
 namespace {
 
-/// Grey from RGB by ITU-R 601, as JPEG defines it; RGBA from RGB by adding full opacity.
-Tensor with_channels(const Tensor& pixels, Index channels) {
-  if (pixels.shape()[2] == channels) return pixels;
-  if (channels == 4) return ops::pad(pixels, {{}, {}, {0, 1}}, {.constant_values = 255});
-  Tensor grey = Tensor::uninitialized(pixels.shape().with(2, 1), DType::uint8);
-  const auto* rgb = pixels.data<std::uint8_t>();
-  for (std::uint8_t& value : std::span(grey.mutable_data<std::uint8_t>(), grey.bytes().size())) {
-    value = static_cast<std::uint8_t>((299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) / 1000);
-    rgb += 3;
-  }
-  return grey;
+detail::DecodedImage decode(std::string_view file) {
+  if (file.starts_with(detail::png_signature)) return detail::decode_png(file);
+  if (file.starts_with(detail::jpeg_signature)) return detail::decode_jpeg(file);
+  if (file.empty()) fail("is empty");
+  fail("is neither a PNG nor a JPEG image; convert it to one of those");
 }
 
+/// Whether only alpha, the last channel, tells the picture from its ground, as with ink on a clear sheet.
+template <class T>
+bool is_drawn_in_alpha(const Tensor& pixels) {
+  const Index channels = pixels.shape()[2];
+  const Index alpha = channels - 1;
+  const T* begin = pixels.data<T>();
+  const T* end = begin + pixels.size();
+  const T* clearest = begin;
+  const T* densest = begin;
+  for (const T* pixel = begin; pixel != end; pixel += channels) {
+    if (pixel[alpha] < clearest[alpha]) clearest = pixel;
+    if (pixel[alpha] > densest[alpha]) densest = pixel;
+  }
+  if (clearest == densest) return false;
+
+  // A colour is lost if it is the only one, or if it makes half of what is seen and more of it lies unseen.
+  const auto is_lost = [&](const T* color) {
+    double seen = 0;
+    double seen_of_others = 0;
+    double unseen = 0;
+    bool is_only = true;
+    for (const T* pixel = begin; pixel != end; pixel += channels) {
+      const bool matches = std::equal(color, color + alpha, pixel);
+      (matches ? seen : seen_of_others) += pixel[alpha];
+      if (matches && pixel[alpha] == 0) unseen += 255;
+      is_only = is_only && matches;
+    }
+    return is_only || (seen >= seen_of_others && unseen >= seen);
+  };
+  return is_lost(clearest) || is_lost(densest);
+}
+
+/// ITU-R 601's weights in 65,536ths, so that bytes round as in Pillow.
+std::uint8_t luma(const std::uint8_t* rgb) {
+  return static_cast<std::uint8_t>((19595 * rgb[0] + 38470 * rgb[1] + 7471 * rgb[2] + 32768) >> 16);
+}
+float luma(const float* rgb) { return (19595 * rgb[0] + 38470 * rgb[1] + 7471 * rgb[2]) / 65536; }
+
+/// Grey or RGB, with or without alpha, as grey, RGB or RGBA.
+template <class T>
+Tensor with_channels(const Tensor& pixels, Index channels) {
+  const Index stored = pixels.shape()[2];
+  if (stored == channels) return pixels;
+  const bool is_grey = stored < 3;
+  const bool has_alpha = stored % 2 == 0;
+  if (has_alpha && channels != 4 && is_drawn_in_alpha<T>(pixels)) {
+    fail(R"(has its picture in its transparency, which would be dropped; read it with color_mode "rgba")");
+  }
+  Tensor result = Tensor::uninitialized(pixels.shape().with(2, channels), pixels.dtype());
+  T* to = result.mutable_data<T>();
+  const T* end = pixels.data<T>() + pixels.size();
+  for (const T* from = pixels.data<T>(); from != end; from += stored, to += channels) {
+    if (channels == 1) {
+      to[0] = is_grey ? from[0] : luma(from);
+    } else {
+      to[0] = from[0];
+      to[1] = from[is_grey ? 0 : 1];
+      to[2] = from[is_grey ? 0 : 2];
+      if (channels == 4) to[3] = has_alpha ? from[stored - 1] : 255;
+    }
+  }
+  return result;
+}
+
+template <class T>
 Tensor upright(const Tensor& stored, int orientation) {
   if (orientation == 1) return stored;
   // Codes 5 to 8 are codes 1 to 4 after swapping the axes.
@@ -36,13 +94,13 @@ Tensor upright(const Tensor& stored, int orientation) {
   const Index width = stored.shape()[swapped ? 0 : 1];
   Index down = swapped ? channels : width * channels;
   Index across = swapped ? height * channels : channels;
-  const auto* origin = stored.data<std::uint8_t>();
+  const T* origin = stored.data<T>();
   const auto reverse = [&](Index& step, Index count) { origin += (count - 1) * std::exchange(step, -step); };
   if (flips == 1 || flips == 2) reverse(across, width);
   if (flips == 2 || flips == 3) reverse(down, height);
 
-  Tensor result = Tensor::uninitialized({height, width, channels}, DType::uint8);
-  auto* to = result.mutable_data<std::uint8_t>();
+  Tensor result = Tensor::uninitialized({height, width, channels}, stored.dtype());
+  T* to = result.mutable_data<T>();
   for (Index y = 0; y < height; ++y) {
     for (Index x = 0; x < width; ++x) {
       for (Index c = 0; c < channels; ++c) *to++ = origin[y * down + x * across + c];
@@ -89,13 +147,17 @@ Index channels_of(std::string_view color_mode) {
 
 Tensor load_image(const std::filesystem::path& path, const LoadImageOptions& options) try {
   const Index channels = channels_of(options.color_mode);
-  const detail::DecodedImage decoded = detail::decode_image(read_file(path), channels);
-  Tensor image = upright(with_channels(decoded.pixels, channels), decoded.orientation);
+  const detail::DecodedImage decoded = decode(read_file(path));
+  const auto convert = [&]<class T>(T) {
+    return upright<T>(with_channels<T>(decoded.pixels, channels), decoded.orientation.value_or(1));
+  };
+  const bool is_bytes = decoded.pixels.dtype() == DType::uint8;
+  Tensor image = is_bytes ? convert(std::uint8_t{}) : convert(float{});
   if (options.target_size.empty()) return image;
-  return to_bytes(ops::image::resize(image, options.target_size,
-                                     {.interpolation = options.interpolation,
-                                      .crop_to_aspect_ratio = options.keep_aspect_ratio}),
-                  false);
+  image = ops::image::resize(
+      image, options.target_size,
+      {.interpolation = options.interpolation, .crop_to_aspect_ratio = options.keep_aspect_ratio});
+  return is_bytes ? to_bytes(image, false) : image;
 } catch (...) {
   rethrow_naming(path);
 }

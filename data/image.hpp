@@ -18,10 +18,12 @@ struct LoadImageOptions {
   bool keep_aspect_ratio = false;
 };
 
-/// A PNG or JPEG file as uint8 (height, width, channels), turned upright as its EXIF data says.
+/// A PNG or JPEG file as (height, width, channels) from 0 to 255, turned upright as its EXIF data says. The
+/// content tells the format, not the extension.
 ///
-/// The content tells the format, not the extension. 16-bit samples keep their high byte, and alpha is dropped
-/// unless the mode is "rgba".
+/// The result is uint8, or float32 for a file of 16 bits, whose samples are divided by 257. Alpha is dropped
+/// unless the mode is "rgba". Where that would lose the picture, as with ink on a clear ground, it is an
+/// error.
 Tensor load_image(const std::filesystem::path& path, const LoadImageOptions& options = {});
 
 struct SaveImageOptions {

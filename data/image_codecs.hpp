@@ -1,7 +1,11 @@
 #pragma once
 
-// PNG through libspng and JPEG through libjpeg-turbo. Errors do not name the file: the caller does.
+// PNG through libpng and JPEG through libjpeg. Errors do not name the file: the caller does.
 
+#include <array>
+#include <csetjmp>
+#include <cstdio>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,17 +13,55 @@
 
 namespace spool::detail {
 
+inline constexpr std::string_view png_signature = "\x89PNG";
+inline constexpr std::string_view jpeg_signature = "\xFF\xD8";
+
 struct DecodedImage {
-  /// uint8 (height, width, channels), with 1, 3 or 4 channels.
+  /// (height, width, channels) from 0 to 255: uint8, or float32 for a file of 16 bits. The channels are grey
+  /// or RGB, and then alpha if the file has transparency.
   Tensor pixels{};
-  /// EXIF's code, from 1 (upright) to 8.
-  int orientation = 1;
+  /// EXIF's code, from 1 (upright) to 8, if the file gives one.
+  std::optional<int> orientation{};
 };
 
-/// The result has `channels` if the codec can make that many.
-DecodedImage decode_image(std::string_view file, Index channels);
+DecodedImage decode_png(std::string_view file);
+DecodedImage decode_jpeg(std::string_view file);
 
+/// `pixels` are uint8 (height, width, channels), with 1, 3 or 4 channels.
 std::string encode_png(const Tensor& pixels);
 std::string encode_jpeg(const Tensor& pixels, int quality);
+
+// What the two codecs share.
+
+/// What starts an EXIF block in a JPEG. In a PNG it is usually left out.
+inline constexpr std::string_view exif_signature{"Exif\0\0", 6};
+
+std::optional<int> orientation_in_exif(std::string_view block);
+std::optional<int> orientation_in_xmp(std::string_view text);
+
+/// Refuses a size past the limit, or past `most_pixels`, which is all that the file could hold.
+void check_image_size(Index height, Index width, Index most_pixels);
+
+/// Both libraries have their error handler leave by longjmp. This turns the jump into an Error.
+class ErrorTrap {
+ public:
+  /// `verdict` starts the Error's message, and the library's reason ends it.
+  explicit ErrorTrap(std::string_view verdict) : verdict_(verdict) {}
+
+  /// A jump runs no destructors, so `calls` must hold no object that has one while it is in the library.
+  void run(const auto& calls) {
+    if (setjmp(landing_) != 0) fail("{} ({})", verdict_, reason_.data());
+    calls();
+  }
+  [[noreturn]] void jump(const char* reason) {
+    std::snprintf(reason_.data(), reason_.size(), "%s", reason);
+    std::longjmp(landing_, 1);
+  }
+
+ private:
+  std::string_view verdict_;
+  std::array<char, 256> reason_{};
+  std::jmp_buf landing_{};
+};
 
 }  // namespace spool::detail

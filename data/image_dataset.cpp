@@ -4,13 +4,13 @@
 
 #include <atomic>
 #include <future>
-#include <set>
 #include <thread>
 
 #include "spool/autograd/ops/image.hpp"
 #include "spool/autograd/ops/index.hpp"
 #include "spool/autograd/random.hpp"
 #include "spool/data/image.hpp"
+#include "spool/data/image_folder.hpp"
 #include "spool/kernels/threads.hpp"
 #include "spool/tensor/names.hpp"
 
@@ -18,90 +18,24 @@ namespace spool {
 namespace {
 
 namespace fs = std::filesystem;
+using detail::ImageFiles;
 
 enum class LabelMode { integer, categorical, binary, none };
 
-struct Listing {
-  std::vector<std::string> class_names{};
-  std::vector<std::string> paths{};
-  std::vector<std::int32_t> labels{};
-};
-
-bool is_one_of(std::string_view text, std::initializer_list<std::string_view> choices) {
-  return std::find(choices.begin(), choices.end(), text) != choices.end();
-}
-
-/// A folder's entries by name, without what file managers, archivers and notebooks leave behind.
-std::vector<fs::directory_entry> visible_entries(const fs::path& folder) {
-  std::vector<fs::directory_entry> entries;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with('.') && !is_one_of(name, {"__MACOSX", "@eaDir"})) entries.push_back(entry);
+ImageFiles find_images(const fs::path& directory, LabelMode mode,
+                       const std::vector<std::string>& class_names) {
+  if (mode == LabelMode::none && !class_names.empty())
+    fail(R"(class_names need labels, but label_mode is "none"; received {})", class_names);
+  if (mode == LabelMode::none) return detail::list_images(directory);
+  ImageFiles files = detail::list_images_by_class(directory, class_names);
+  if (mode == LabelMode::binary && files.class_names.size() != 2) {
+    fail("{}: label_mode \"binary\" needs two classes; there are {}", directory.string(), files.class_names);
   }
-  std::sort(entries.begin(), entries.end(),
-            [](const auto& a, const auto& b) { return a.path().native() < b.path().native(); });
-  return entries;
-}
-
-void add_images(const fs::path& folder, std::set<fs::path>& visited, std::vector<std::string>& paths) {
-  if (!visited.insert(fs::canonical(folder)).second) return;  // a link leads back here
-  for (const fs::directory_entry& entry : visible_entries(folder)) {
-    const std::string extension = lower_case(entry.path().extension().native());
-    if (entry.is_directory()) {
-      add_images(entry.path(), visited, paths);
-    } else if (is_one_of(extension, {".png", ".jpg", ".jpeg", ".jpe", ".jfif"})) {
-      paths.push_back(entry.path());
-    } else if (is_one_of(extension, {".avif", ".bmp", ".gif", ".heic", ".heif", ".pgm", ".ppm", ".tif",
-                                     ".tiff", ".webp"})) {
-      fail("{}: only PNG and JPEG images can be read; convert this one, or move it away",
-           entry.path().string());
-    }
-  }
-}
-
-std::vector<std::string> find_classes(const fs::path& directory, const std::vector<std::string>& wanted) {
-  std::vector<std::string> folders;
-  for (const fs::directory_entry& entry : visible_entries(directory)) {
-    if (entry.is_directory()) folders.push_back(entry.path().filename());
-  }
-  if (folders.empty()) {
-    fail("{}: needs a folder of images for each class; for images without labels, use label_mode \"none\"",
-         directory.string());
-  }
-  for (const std::string& name : wanted) {
-    if (!std::binary_search(folders.begin(), folders.end(), name) ||
-        std::count(wanted.begin(), wanted.end(), name) > 1) {
-      fail("{}: class_names must name each folder at most once, out of {}; received \"{}\"",
-           directory.string(), folders, name);
-    }
-  }
-  return wanted.empty() ? folders : wanted;
-}
-
-Listing list_images(const fs::path& directory, LabelMode mode,
-                    const std::vector<std::string>& class_names) try {
-  Listing listing;
-  if (mode != LabelMode::none) listing.class_names = find_classes(directory, class_names);
-  if (mode == LabelMode::binary && listing.class_names.size() != 2) {
-    fail("{}: label_mode \"binary\" needs two classes; there are {}", directory.string(),
-         listing.class_names);
-  }
-  for (std::int32_t label = 0; const std::string& name :
-                               mode == LabelMode::none ? std::vector<std::string>{""} : listing.class_names) {
-    std::set<fs::path> visited;
-    if (!name.empty()) visited.insert(fs::canonical(directory));
-    add_images(directory / name, visited, listing.paths);
-    listing.labels.resize(listing.paths.size(), label++);
-  }
-  if (listing.paths.empty()) fail("{}: holds no PNG or JPEG images", directory.string());
-  return listing;
-} catch (const fs::filesystem_error& error) {
-  fail("{}: cannot read: {}", error.path1().empty() ? directory.string() : error.path1().string(),
-       error.code().message());
+  return files;
 }
 
 /// The subset that `options` ask for, mixed or in order.
-Listing choose(Listing all, const ImageDatasetOptions& options) {
+ImageFiles choose(ImageFiles all, const ImageDatasetOptions& options) {
   auto order = random::permutation(std::ssize(all.paths), options.seed.value_or(0)).to_vector<std::size_t>();
   if (options.validation_split != 0 || !options.subset.empty()) {
     const auto cut = order.begin() + split_point(std::ssize(order), options.validation_split);
@@ -111,7 +45,7 @@ Listing choose(Listing all, const ImageDatasetOptions& options) {
   }
   if (!options.shuffle) std::sort(order.begin(), order.end());
 
-  Listing chosen{std::move(all.class_names)};
+  ImageFiles chosen{std::move(all.class_names)};
   for (const std::size_t index : order) {
     chosen.paths.push_back(std::move(all.paths[index]));
     chosen.labels.push_back(all.labels[index]);
@@ -139,7 +73,8 @@ void run_on_threads(std::size_t count, const std::function<void(std::size_t)>& t
   for (auto& each : tasks) each.get_future().get();
 }
 
-Tensor load_images(const Listing& files, std::span<const Index> indices, const ImageDatasetOptions& options) {
+Tensor load_images(const ImageFiles& files, std::span<const Index> indices,
+                   const ImageDatasetOptions& options) {
   Tensor batch = Tensor::uninitialized(
       Shape{std::ssize(indices)} + options.image_size + Shape{channels_of(options.color_mode)},
       DType::float32);
@@ -154,7 +89,7 @@ Tensor load_images(const Listing& files, std::span<const Index> indices, const I
   return batch;
 }
 
-std::vector<Tensor> load_labels(const Listing& files, std::span<const Index> indices, LabelMode mode) {
+std::vector<Tensor> load_labels(const ImageFiles& files, std::span<const Index> indices, LabelMode mode) {
   std::vector<std::int32_t> labels;
   for (const Index index : indices) labels.push_back(files.labels[static_cast<std::size_t>(index)]);
   const Index count = std::ssize(labels);
@@ -169,7 +104,7 @@ std::vector<Tensor> load_labels(const Listing& files, std::span<const Index> ind
 
 }  // namespace
 
-struct ImageDataset::Files : Listing {};
+struct ImageDataset::Files : ImageFiles {};
 
 ImageDataset::ImageDataset(const Dataset& dataset, std::shared_ptr<const Files> files)
     : Dataset(dataset, files->class_names), files_(std::move(files)) {}
@@ -188,7 +123,7 @@ ImageDataset image_dataset_from_directory(const fs::path& directory, const Image
   ops::image::parse_interpolation("interpolation", options.interpolation);
 
   const auto files = std::make_shared<const ImageDataset::Files>(
-      ImageDataset::Files{choose(list_images(directory, mode, options.class_names), options)});
+      ImageDataset::Files{choose(find_images(directory, mode, options.class_names), options)});
   const auto load = [files, checked, mode](std::span<const Index> indices) {
     return Batch{{load_images(*files, indices, checked)}, load_labels(*files, indices, mode)};
   };

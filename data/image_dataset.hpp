@@ -12,7 +12,8 @@ struct ImageDatasetOptions {
   /// "int" for int32 (batch,), "categorical" for one-hot rows, "binary" for float32 (batch, 1), or "none" for
   /// a folder of images without classes.
   std::string label_mode = "int";
-  /// The folders to use, in label order. By default all, sorted by their bytes.
+  /// The folders to use, in label order. By default all, sorted by their bytes. A class that is named here
+  /// may be empty or have no folder, so a validation set can count its classes as the training set does.
   std::vector<std::string> class_names{};
   std::string color_mode = "rgb";  ///< or "grayscale" or "rgba"
   Index batch_size = Dataset::default_batch_size;
@@ -45,8 +46,8 @@ class ImageDataset : public Dataset {
 /// The PNG and JPEG files under `directory`, which has a folder for each class. Each is read as by
 /// load_image.
 ///
-/// Hidden files and files that are no images are passed over; an image of another format is an error. With
-/// `shuffle`, the classes are mixed from the start, so split() and take() give fair parts.
+/// Hidden files and notes are passed over. Any other file in a class is an error, as is a class without
+/// images. With `shuffle`, the classes are mixed from the start, so split() and take() give fair parts.
 ImageDataset image_dataset_from_directory(const std::filesystem::path& directory,
                                           const ImageDatasetOptions& options = {});
 

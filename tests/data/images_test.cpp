@@ -1,3 +1,8 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <map>
+
 #include "spool/autograd/ops.hpp"
 #include "spool/data/image.hpp"
 #include "spool/data/image_dataset.hpp"
@@ -39,7 +44,7 @@ Samples brightness_and_label(const Dataset& data, int epoch = 0) {
 
 TEST_CASE("images in every form read as Pillow reads them") {
   const NamedArrays expected = load_npz(fixtures / "images.npz");
-  CHECK(expected.size() == 19);
+  CHECK(expected.size() == 38);
   for (const auto& entry : expected) {
     INFO(entry.first);
     const fs::path path = fixtures / entry.first;
@@ -51,6 +56,71 @@ TEST_CASE("images in every form read as Pillow reads them") {
     CHECK(largest_difference(load_image(path, {.color_mode = "rgba"}), entry.second) <= rounding);
     CHECK(largest_difference(load_image(path, {.color_mode = "grayscale"}), grey) <= 0.51 + rounding);
   }
+}
+
+TEST_CASE("16 bits read as float32 from 0 to 255 with nothing lost") {
+  const NamedArrays samples = load_npz(fixtures / "sixteen_bit.npz");
+  CHECK(samples.size() == 5);
+  for (const auto& entry : samples) {
+    INFO(entry.first);
+    const fs::path path = fixtures / entry.first;
+    const Tensor rgba = ops::cast(entry.second, DType::float32) / 257;
+    const Tensor rgb = ops::slice(rgba, {0, 0, 0}, {-1, -1, 3});
+    const Tensor grey = ops::sum(rgb * tensor({3}, {0.299, 0.587, 0.114}), {-1, true});
+    const Shape size = rgb.shape().slice(0, 2);
+    CHECK(load_image(path).dtype() == DType::float32);
+    CHECK(close(load_image(path), rgb));
+    CHECK(close(load_image(path, {.color_mode = "rgba"}), rgba));
+    CHECK(largest_difference(load_image(path, {.color_mode = "grayscale"}), grey) < 0.002);
+    CHECK(close(load_image(path, {.target_size = size}), rgb));
+
+    const ScratchFolder folder;
+    folder.write("scans/a.png", read_file(path));
+    const Batch batch = *image_dataset_from_directory(folder.path(), {.image_size = size}).epoch().next();
+    CHECK(close(batch.x[0], ops::expand_dims(rgb, 0)));
+  }
+}
+
+TEST_CASE("a picture that lies in its transparency is read only with its alpha") {
+  const ScratchFolder folder;
+  const auto check = [&](const std::string& bytes) {
+    const fs::path path = folder.write("signatures/ink.png", bytes);
+    CHECK(refuses([&] { load_image(path); }, {"ink.png", "\"rgba\""}));
+    CHECK(refuses([&] { load_image(path, {.color_mode = "grayscale"}); }, {"ink.png", "\"rgba\""}));
+    CHECK(refuses([&] { image_dataset_from_directory(folder.path()).epoch().next(); },
+                  {"ink.png", "\"rgba\""}));
+    return ops::slice(load_image(path, {.color_mode = "rgba"}), {0, 0, 3}, {-1, -1, 1});
+  };
+  for (const char* name : {"ink_grey.png", "ink_palette.png", "ink_sixteen_bit.png"}) {
+    INFO(name);
+    CHECK(close(check(read_file(fixtures / name)), {255, 0, 0, 0, 0, 255, 0, 0, 0, 0, 255, 0, 0, 0, 0, 255}));
+  }
+  const std::map<std::string, std::vector<double>> drawings{
+      {"white ink", {255, 255, 255, 0, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 90}},
+      {"a ground that is almost clear", {0, 0, 9, 5, 0, 0, 9, 5, 0, 0, 9, 5, 0, 0, 9, 255}},
+      {"a red mark beside black ink", {200, 0, 0, 255, 0, 0, 0, 255, 0, 0, 0, 0, 0, 0, 0, 0}},
+      {"a ground that is black only near the ink", {255, 255, 255, 0, 0, 0, 0, 0, 0, 0, 0, 255, 0, 0, 0, 0}}};
+  for (const auto& drawing : drawings) {
+    INFO(drawing.first);
+    save_image(folder / ".drawing.png", tensor({2, 2, 4}, drawing.second, DType::uint8));
+    check(read_file(folder / ".drawing.png"));
+  }
+}
+
+TEST_CASE("EXIF may follow a JPEG's pixels") {
+  const ScratchFolder folder;
+  std::string jpeg = read_file(fixtures / "turned6.jpg");
+  const std::size_t start = jpeg.find("\xFF\xE1");
+  const std::string exif = jpeg.substr(start, jpeg.find("\xFF\xDB") - start);
+  jpeg.insert(jpeg.size() - 2, exif).erase(start, exif.size());
+  CHECK(close(load_image(folder.write("a.jpg", jpeg)), load_image(fixtures / "turned6.jpg"), 0));
+}
+
+TEST_CASE("a PNG may have a side of more than a million pixels") {
+  const ScratchFolder folder;
+  const Tensor line = ops::full({1, 1'000'001, 1}, 7, DType::uint8);
+  save_image(folder / "a.png", line);
+  CHECK(close(load_image(folder / "a.png", {.color_mode = "grayscale"}), line, 0));
 }
 
 TEST_CASE("load_image resizes") {
@@ -152,6 +222,72 @@ TEST_CASE("a folder of photos as people keep them") {
   CHECK(refuses([&] { targets("int"); }, {"phone.HEIC", "convert"}));
   CHECK(refuses([&] { image_dataset_from_directory(folder / "Katzen/older"); }, {"older", "each class"}));
   CHECK(refuses([&] { image_dataset_from_directory(folder / "absent"); }, {"absent"}));
+}
+
+TEST_CASE("class_names keep their labels where a folder is absent or empty") {
+  const ScratchFolder folder;
+  add_image(folder, "ant/1.png", 10);
+  add_image(folder, "cow/1.png", 30);
+  const auto open = [&](const std::vector<std::string>& names, const std::string& mode = "int") {
+    return image_dataset_from_directory(
+        folder.path(), {.label_mode = mode, .class_names = names, .image_size = 2, .shuffle = false});
+  };
+  const std::vector<std::string> names{"ant", "bee", "cow"};
+  CHECK(open(names).class_names() == names);
+  CHECK(brightness_and_label(open(names)) == Samples{{10, 0}, {30, 2}});
+  CHECK(close(open(names, "categorical").epoch().next()->y[0], tensor({2, 3}, {1, 0, 0, 0, 0, 1})));
+  CHECK(brightness_and_label(open({"cow"})) == Samples{{30, 0}});
+  CHECK(refuses([&] { open({"ant", "Cow"}); }, {"\"Cow\"", "\"cow\""}));
+  CHECK(refuses([&] { open({"ant", "cow", "ant"}); }, {"\"ant\"", "twice"}));
+  CHECK(refuses([&] { open(names, "none"); }, {"class_names", "\"none\""}));
+
+  folder.write("bee/notes.txt", "None yet");
+  CHECK(refuses([&] { open({}); }, {"bee", "no PNG or JPEG", "class_names"}));
+  CHECK(brightness_and_label(open(names)) == Samples{{10, 0}, {30, 2}});
+  CHECK(refuses([&] { open({"bee"}); }, {"no PNG or JPEG"}));
+}
+
+TEST_CASE("a file that may be a sample is read or named") {
+  const ScratchFolder folder;
+  add_image(folder, "a/1.png", 10);
+  add_image(folder, "a/2.jpg", 20);
+  add_image(folder, "a/3.png", 30);
+  fs::rename(folder / "a/2.jpg", folder / "a/2");
+  fs::rename(folder / "a/3.png", folder / "a/3.png?size=large");
+  for (const char* notes : {"a/LICENSE", "a/1.xml", "a/labels.JSON", "a/desktop.ini"})
+    folder.write(notes, "Größe\n");
+  const auto open = [&] {
+    return image_dataset_from_directory(folder.path(), {.image_size = 2, .shuffle = false});
+  };
+  CHECK(brightness_and_label(open()) == Samples{{10, 0}, {20, 0}, {30, 0}});
+
+  const std::map<std::string, std::string> others{
+      {"a/4.jp2", "junk"},   {"a/4.tga", {"\0\0\2", 3}},  {"a/deeper/4.dcm", ""},
+      {"a/4.svg", "<svg/>"}, {"a/binary", {"BM\0\0", 4}}, {"a/netpbm", "P2 1 1 255 7"},
+      {"a/empty", ""}};
+  for (const auto& other : others) {
+    const fs::path path = folder.write(other.first, other.second);
+    CHECK(refuses(open, {other.first, "convert"}));
+    CHECK(
+        refuses([&] { image_dataset_from_directory(folder.path(), {.label_mode = "none"}); }, {other.first}));
+    fs::remove(path);
+  }
+  fs::create_directory_symlink(folder / "unmounted", folder / "b");
+  CHECK(refuses(open, {(folder / "b").string(), "link"}));
+}
+
+TEST_CASE("an image beside the class folders is announced") {
+  const ScratchFolder folder;
+  add_image(folder, "a/1.png", 10);
+  add_image(folder, "cover.png", 20);
+  const int usual = ::dup(STDERR_FILENO);
+  const int log = ::creat((folder / "log.txt").c_str(), 0600);
+  ::dup2(log, STDERR_FILENO);
+  CHECK_NOTHROW(image_dataset_from_directory(folder.path()));
+  ::dup2(usual, STDERR_FILENO);
+  ::close(usual);
+  ::close(log);
+  CHECK(read_file(folder / "log.txt").find("cover.png") != std::string::npos);
 }
 
 TEST_CASE("the subsets of a folder share no image and mix the classes") {

@@ -1,8 +1,11 @@
-"""Makes tests/data/fixtures with NumPy, Pillow and Keras: KERAS_BACKEND=jax python make_fixtures.py"""
+"""Makes tests/data/fixtures with NumPy, Pillow, Keras and cjpeg: KERAS_BACKEND=jax python make_fixtures.py"""
 
 import gzip
+import io
 import json
+import struct
 import subprocess
+import zlib
 from pathlib import Path
 
 import keras
@@ -69,10 +72,117 @@ def image_files():
         image.save(folder / name, **options)
         expected[name] = np.array(ImageOps.exif_transpose(Image.open(folder / name)).convert("RGBA"))
 
-    deep = (2500 * x + 200 * y).astype("u2")
-    Image.fromarray(deep).save(folder / "sixteen_bit.png")
-    expected["sixteen_bit.png"] = np.array(Image.fromarray((deep >> 8).astype("u1")).convert("RGBA"))
+    for name, content in (unusual_jpegs() | unusual_pngs()).items():
+        (folder / name).write_bytes(content)
+        expected[name] = np.array(ImageOps.exif_transpose(Image.open(folder / name)).convert("RGBA"))
     np.savez_compressed(folder / "images.npz", **expected)
+
+
+def encoded(image: Image.Image, kind: str, **options: object) -> bytes:
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def quarter_turn() -> bytes:
+    """An EXIF block, with its signature."""
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return exif.tobytes()
+
+
+def unusual_jpegs() -> dict[str, bytes]:
+    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(5, 6, 3), dtype="u1")).resize((21, 19))
+
+    def cjpeg(options: str, image: Image.Image = photo) -> bytes:
+        command = ["cjpeg", *options.split()]
+        return subprocess.run(command, input=encoded(image, "PPM"), capture_output=True, check=True).stdout
+
+    def segment(marker: int, data: bytes) -> bytes:
+        return struct.pack(">BBH", 0xFF, marker, len(data) + 2) + data
+
+    samplings = ["1x4", "4x2", "3x1", "2x2,2x1,1x2", "1x1,2x2,1x1"]
+    files = {f"sampled_{each.replace(',', '_')}.jpg": cjpeg(f"-optimize -sample {each}") for each in samplings}
+    files["arithmetic.jpg"] = cjpeg("-arithmetic")
+
+    inks = Image.merge("CMYK", [*photo.split(), photo.convert("L")])
+    files["cmyk_subsampled.jpg"] = cmyk = encoded(inks, "JPEG", subsampling=2, optimize=True)
+    transform = cmyk.index(b"Adobe") + 11
+    files["ycck_subsampled.jpg"] = cmyk[:transform] + b"\2" + cmyk[transform + 1 :]
+
+    plain = cjpeg("-optimize")
+    xmp = segment(0xE1, b'http://ns.adobe.com/xap/1.0/\0<rdf:Description tiff:Orientation="3"/>')
+    exif = segment(0xE1, quarter_turn())
+    files["exif_after_comment.jpg"] = plain[:2] + segment(0xFE, b"A comment") + exif + plain[2:]
+    files["exif_after_xmp.jpg"] = plain[:2] + xmp + exif + plain[2:]
+    files["exif_after_tables.jpg"] = plain.replace(b"\xff\xda", exif + b"\xff\xda", 1)
+    files["xmp.jpg"] = plain[:2] + xmp + plain[2:]
+    return files
+
+
+def chunk(kind: bytes, data: bytes) -> bytes:
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+
+def png(pixels: np.ndarray, before: bytes = b"", after: bytes = b"", interlaced: bool = False) -> bytes:
+    """A file of 8 or 16 bits, with more chunks before and after its pixels. Pillow cannot write all these."""
+    height, width, channels = pixels.shape
+    adam7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
+    passes = [pixels[y::down, x::across] for y, x, down, across in adam7] if interlaced else [pixels]
+    rows = b"".join(b"\0" + row.astype(f">u{pixels.itemsize}").tobytes() for part in passes for row in part)
+    colors = {1: 0, 2: 4, 3: 2, 4: 6}[channels]
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8 * pixels.itemsize, colors, 0, 0, interlaced))
+    return b"\x89PNG\r\n\x1a\n" + header + before + chunk(b"IDAT", zlib.compress(rows)) + after + chunk(b"IEND", b"")
+
+
+def unusual_pngs() -> dict[str, bytes]:
+    rgb = np.random.default_rng(0).integers(256, size=(6, 7, 3), dtype="u1")
+    exif = quarter_turn()
+    profile = f"\nexif\n{len(exif):8}\n{exif.hex()[:40]}\n{exif.hex()[40:]}\n".encode()
+    xmp = b"XML:com.adobe.xmp\0\0\0\0\0<tiff:Orientation>8</tiff:Orientation>"
+    cut_out = np.pad(np.dstack([rgb, np.full((6, 7), 255, "u1")]), [(4, 4), (4, 4), (0, 0)])
+    cut_out[5, 4:11, :3] = 0
+    rounded = np.full((6, 7, 4), 255, "u1")
+    rounded[2:4, 2:5, :3] = rgb[2:4, 2:5]
+    rounded[::5, ::6, 3] = 0
+    return {
+        "interlaced.png": png(rgb, interlaced=True),
+        "exif_after_pixels.png": png(rgb, after=chunk(b"eXIf", exif[6:])),
+        "exif_as_text.png": png(rgb, chunk(b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(profile))),
+        "xmp.png": png(rgb, chunk(b"iTXt", xmp)),
+        "color_key.png": png(rgb, chunk(b"tRNS", rgb[0, 0].astype(">u2").tobytes())),
+        "cut_out.png": png(cut_out),
+        "rounded_corners.png": png(rounded),
+        "opaque_black.png": png(np.full((2, 2, 4), [0, 0, 0, 255], "u1")),
+    }
+
+
+def sixteen_bit_files() -> None:
+    """Each file, and in sixteen_bit.npz its samples as upright RGBA."""
+    deep = np.random.default_rng(0).integers(65536, size=(6, 7, 4), dtype="u2")
+    deep[0, :4, 0] = [1, 200, 1000, 4095]
+    opaque = np.full((6, 7, 1), 65535, "u2")
+    grey = deep[..., :1]
+    files = {
+        "sixteen_bit.png": (png(grey), [grey, grey, grey, opaque]),
+        "sixteen_bit_key.png": (png(grey, chunk(b"tRNS", b"\0\1")), [grey, grey, grey, opaque * (grey != 1)]),
+        "sixteen_bit_alpha.png": (png(deep[..., ::3]), [grey, grey, grey, deep[..., 3:]]),
+        "sixteen_bit_rgb.png": (png(deep[..., :3], interlaced=True), [deep[..., :3], opaque]),
+        "sixteen_bit_rgba.png": (png(deep, chunk(b"eXIf", quarter_turn()[6:])), [np.rot90(deep, -1)]),
+    }
+    for name, (content, _) in files.items():
+        (folder / name).write_bytes(content)
+    np.savez_compressed(folder / "sixteen_bit.npz", **{name: np.dstack(rgba) for name, (_, rgba) in files.items()})
+
+
+def ink_files() -> None:
+    """A black stroke on a clear black ground, in the forms that save_image does not write."""
+    stroke = np.eye(4, dtype="u1")
+    (folder / "ink_grey.png").write_bytes(png(np.dstack([0 * stroke, 255 * stroke])))
+    (folder / "ink_sixteen_bit.png").write_bytes(png(np.dstack([0 * stroke] * 3 + [stroke.astype("u2") * 65535])))
+    indexed = Image.fromarray(stroke)
+    indexed.putpalette([0] * 6)
+    indexed.save(folder / "ink_palette.png", transparency=0)
 
 
 def image_layers():
@@ -107,4 +217,6 @@ def image_layers():
 folder.mkdir(exist_ok=True)
 numpy_files()
 image_files()
+sixteen_bit_files()
+ink_files()
 image_layers()
