@@ -1,4 +1,4 @@
-// Files that spool 0.1.0 saved must always open whole. They are never made again.
+// Files that spool 0.1.0 and 0.2.0 saved must always open whole. They are never made again.
 
 #include "released_run.hpp"
 #include "spool/data/npy.hpp"
@@ -10,6 +10,7 @@ namespace fs = std::filesystem;
 namespace {
 
 const fs::path fixtures = "models/fixtures/spool-0.1.0";
+const std::vector<fs::path> releases{fixtures, "models/fixtures/spool-0.2.0"};
 
 /// Keras's weights after the seventh step ("saved"), the eighth ("next") or the last ("final").
 void check_weights(const Model& model, std::string_view when) {
@@ -38,27 +39,34 @@ struct StepCounter : Callback {
 
 }  // namespace
 
-TEST_CASE("a .keras file of 0.1.0 opens, and trains on") {
-  check_resumes(load_model(fixtures / "model.keras"));
+TEST_CASE("a released .keras file opens, and trains on") {
+  for (const fs::path& release : releases) check_resumes(load_model(release / "model.keras"));
 }
 
-TEST_CASE("a .weights.h5 file of 0.1.0 opens, and trains on") {
-  const Model model = released::model();
-  model.load_weights(fixtures / "model.weights.h5");
-  check_resumes(model);
+TEST_CASE("released weights open, and train on") {
+  for (const fs::path& release : releases) {
+    for (const char* name : {"model.weights.h5", "model.keras"}) {
+      const Model model = released::model();
+      model.load_weights(release / name);
+      check_resumes(model);
+    }
+  }
 }
 
-TEST_CASE("a backup of 0.1.0 resumes within its epoch, with the state of its callbacks") {
-  const ScratchFolder folder;
-  fs::copy(fixtures / "backup.npz", folder.path());
-  const Model model = released::model();
-  StepCounter counter;
-  const History history = released::train(model, folder.path(), counter);
-  CHECK(counter.steps == 5 * 3 - 7);
-  CHECK(model.seed_generators().at(0).state().counter == 5 * 3);
-  check_weights(model, "final");
-  const NamedArrays expected = load_npz(fixtures / "keras.npz");
-  for (const char* name : {"loss", "accuracy"}) CHECK(series_is(history[name], expected[name].to_vector()));
+TEST_CASE("a released backup resumes within its epoch, with the state of its callbacks") {
+  for (const fs::path& release : releases) {
+    CAPTURE(release.string());
+    const ScratchFolder folder;
+    fs::copy(release / "backup.npz", folder.path());
+    const Model model = released::model();
+    StepCounter counter;
+    const History history = released::train(model, folder.path(), counter);
+    CHECK(counter.steps == 5 * 3 - 7);
+    CHECK(model.seed_generators().at(0).state().counter == 5 * 3);
+    check_weights(model, "final");
+    const NamedArrays expected = load_npz(fixtures / "keras.npz");
+    for (const char* name : {"loss", "accuracy"}) CHECK(series_is(history[name], expected[name].to_vector()));
+  }
 }
 
 TEST_CASE("the .npz files of 0.1.0 open") {

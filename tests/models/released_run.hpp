@@ -1,7 +1,7 @@
 #pragma once
 
-// The training run whose files spool 0.1.0 left in fixtures/spool-0.1.0. fixtures/make_released.py repeats it
-// in Keras.
+// The training run whose files each release left in fixtures/spool-VERSION. fixtures/make_released.py repeats
+// it in Keras.
 
 #include <cmath>
 
