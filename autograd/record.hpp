@@ -27,6 +27,8 @@ using TensorRef = std::reference_wrapper<const Tensor>;
 namespace detail {
 bool is_tracked(std::span<const TensorRef> inputs);
 void record(const Tensor& output, std::span<const TensorRef> inputs, GradientRule rule);
+/// How often this thread has called stop_gradient.
+Index gradients_stopped();
 }  // namespace detail
 
 /// Tells each of this thread's recording tapes that tracks one of `inputs` how `output`, a new tensor,

@@ -14,6 +14,7 @@ namespace {
 
 thread_local GradientTape::Record* newest_tape = nullptr;
 thread_local int pauses = 0;
+thread_local Index stops = 0;
 
 /// Sums a gradient over the axes along which a tensor of `shape` was broadcast.
 Tensor unbroadcast(const Tensor& gradient, const Shape& shape) {
@@ -105,6 +106,8 @@ class GradientTape::Record {
         gradients.push_back(sum->second);
       } else if (options.unconnected_gradients == Unconnected::zero && source.defined()) {
         gradients.push_back(Tensor::full(source.shape(), 0, source.dtype()));
+      } else if (options.unconnected_gradients == Unconnected::none) {
+        gradients.emplace_back();
       } else {
         fail("gradient: {} of shape {} {}", name(gradients.size()), source.shape(), why_unconnected(source));
       }
@@ -188,14 +191,18 @@ class GradientTape::Record {
     if (!source.defined()) return "is an undefined tensor";
     if (!is_float(source.dtype())) return "holds integers, which have no gradient";
     if (find(source) != none) {
-      return "does not reach the target by ops that this tape recorded. Compute the target after the "
-             "tape is made or, for zeros, pass {.unconnected_gradients = Unconnected::zero}";
+      return "does not reach the target by ops that this tape recorded. Compute the target after the tape is "
+             "made and has "
+             "watched the source or, for a value inside a model, that model's input. For zeros, pass "
+             "{.unconnected_gradients = Unconnected::zero}";
     }
     if (watches_unasked(source)) {
       return "was not read while this tape recorded, or has changed since. For zeros, pass "
              "{.unconnected_gradients = Unconnected::zero}";
     }
-    return "was not watched. Call tape.watch() before using it, unless it is a trainable Variable";
+    return "was not watched, and comes from nothing that was. Call tape.watch() on it before using it or, "
+           "for a "
+           "value inside a frozen model, on that model's input";
   }
 
   TapeOptions options_;
@@ -251,7 +258,12 @@ std::vector<Tensor> GradientTape::gradient(const Tensor& target, const std::vect
 PauseRecording::PauseRecording() { ++pauses; }
 PauseRecording::~PauseRecording() { --pauses; }
 
-Tensor stop_gradient(const Tensor& x) { return x.detached(); }
+Tensor stop_gradient(const Tensor& x) {
+  ++stops;
+  return x.detached();
+}
+
+Index detail::gradients_stopped() { return stops; }
 
 ValueAndGrad<Tensor> value_and_grad(const std::function<Tensor(const Tensor&)>& function, const Tensor& x) {
   // A new value, so that an `x` which the function also captures counts as a constant here.

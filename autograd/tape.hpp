@@ -14,8 +14,8 @@ struct TapeOptions {
   bool watch_accessed_variables = true;  ///< watch every trainable Variable unasked
 };
 
-/// What a source gets when the target does not depend on it.
-enum class Unconnected { error, zero };
+/// What a source gets when the target does not depend on it. `none` is an undefined tensor.
+enum class Unconnected { error, zero, none };
 
 struct GradientOptions {
   Tensor output_gradients{};  ///< the gradient that flows into the target; ones, if not given

@@ -161,6 +161,14 @@ std::optional<bool> detail::inherited_mode() {
   return ActiveCall::innermost != nullptr ? ActiveCall::innermost->training : std::nullopt;
 }
 
+std::vector<Variable> detail::weights_of(const LayerBase& root) {
+  return weights_where(const_cast<LayerBase&>(root), [](const Variable&) { return true; });
+}
+
+void detail::build(const Layer& layer, const std::vector<Shape>& inputs) {
+  build_for(layer.base(), inputs, layer.dtype(), no_use);
+}
+
 Layer::Layer(std::shared_ptr<LayerBase> base, Copier copier, Maker maker) : base_(std::move(base)) {
   State& state = base_->state();
   state.copier = copier;
@@ -261,9 +269,7 @@ void Layer::set_trainable(bool trainable) const {
   }
 }
 
-std::vector<Variable> Layer::weights() const {
-  return weights_where(*base_, [](const Variable&) { return true; });
-}
+std::vector<Variable> Layer::weights() const { return detail::weights_of(*base_); }
 
 std::vector<Variable> Layer::trainable_weights() const {
   return weights_where(*base_, [](const Variable& weight) { return weight.trainable(); });
@@ -341,7 +347,7 @@ Layer Layer::clone(std::optional<DType> dtype) const {
   if (original.built && !state.built) {
     const detail::BlankWeights blank(max_elements);
     state.original = &original;
-    build_for(*result.base_, original.input_shapes, result.dtype(), no_use);
+    detail::build(result, original.input_shapes);
     state.original = nullptr;
     for (std::size_t i = 0; i < state.weights.size(); ++i) {
       const Variable& from = original.weights.at(i).variable;

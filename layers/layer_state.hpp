@@ -107,6 +107,11 @@ SymbolicTensor input_tensor(const Layer& layer);
 /// `root` and the layers inside it, each once, parents first.
 std::vector<LayerBase*> all_layers(LayerBase& root);
 
+/// The weights of `root` and the layers inside it.
+std::vector<Variable> weights_of(const LayerBase& root);
+/// Layer::build, for any number of inputs.
+void build(const Layer& layer, const std::vector<Shape>& inputs);
+
 /// The shapes that the layer gives for zeros. A size that follows an unknown one is None.
 std::vector<Shape> shapes_by_calling(const LayerBase& layer, std::span<const Shape> inputs);
 

@@ -28,8 +28,8 @@ Tensor softmax_crossentropy(const Tensor& logits, const Tensor& labels) {
 void check_probabilities(std::string_view who, const Tensor& y_pred, std::string_view activation) {
   constexpr double slack = 1e-4;
   if (y_pred.size() == 0) return;
-  const double lowest = ops::min(stop_gradient(y_pred)).item();
-  const double highest = activation == "sigmoid" ? ops::max(stop_gradient(y_pred)).item() : 0;
+  const double lowest = ops::min(y_pred.detached()).item();
+  const double highest = activation == "sigmoid" ? ops::max(y_pred.detached()).item() : 0;
   if (lowest < -slack || highest > 1 + slack) {
     fail(
         "{}: the predictions must be probabilities; received {:.4g}. End the model in a {}, or set "

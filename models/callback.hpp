@@ -36,7 +36,7 @@ class Callback {
   /// points a run can be saved and resumed.
   virtual void on_rest() {}
   /// Lists the members that BackupAndRestore keeps: `state("wait", wait_)`. A resumed run reads them back
-  /// after on_train_begin.
+  /// after on_train_begin. They are kept under the class's name, without its namespaces.
   virtual void list_state(SavedState& /*state*/) {}
 
  protected:

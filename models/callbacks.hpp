@@ -87,8 +87,8 @@ struct ModelCheckpointOptions {
   std::optional<double> initial_value_threshold{};
 };
 
-/// Saves the model as it trains. It remembers its best from one fit to the next, so that a worse model never
-/// replaces a better file.
+/// Saves the model as it trains. Passed as a variable, it remembers its best from one fit to the next. A new
+/// one starts from `initial_value_threshold`, and does not look at a file that is already there.
 class ModelCheckpoint : public Monitor {
  public:
   /// `filepath` ends in ".keras", or in ".weights.h5" for the weights alone. It may hold the epoch and batch,
@@ -165,12 +165,13 @@ class CSVLogger : public Callback {
 
   void on_train_begin() override;
   void on_epoch_end(int epoch, Logs& logs) override;
-  void list_state(SavedState& state) override { state("bytes", bytes_); }
+  void list_state(SavedState& state) override;
 
  private:
   std::filesystem::path path_;
   CSVLoggerOptions options_;
   std::uint64_t bytes_ = 0;  ///< How much of the file counts
+  std::string rows_;         ///< Those of this run
 };
 
 struct BackupAndRestoreOptions {
@@ -179,7 +180,8 @@ struct BackupAndRestoreOptions {
 };
 
 /// Backs the run up after each epoch. Run the same program again after it was killed, and fit resumes to the
-/// very weights, History and callback states of an unbroken run.
+/// very weights, History and callback states of an unbroken run. Calls to fit may share a folder. A backup
+/// of other layers, optimizer settings, loss or tensors is an error.
 class BackupAndRestore : public Callback {
  public:
   explicit BackupAndRestore(const std::filesystem::path& backup_dir,
@@ -190,10 +192,25 @@ class BackupAndRestore : public Callback {
   void on_train_end(const Logs& logs) override;
 
  private:
-  void restore();
+  /// Which run a backup is of.
+  struct Origin {
+    void list_state(SavedState& state);
 
+    std::string description{};  ///< Of its model, data and settings, as JSON
+    double id = -1;             ///< A checksum of that, and of which call to the model's fit this is
+    Index first_weights = 0;    ///< A checksum of the weights that it began with
+    std::vector<double> earlier_calls{};  ///< The ids of those that the program had finished with this folder
+  };
+
+  void start();
+  /// Whether this run may write over the backup at `path_`. If the backup is its own, it resumes.
+  bool claim();
+  void resume(const NamedArrays& arrays, bool began_alike) const;
+
+  std::filesystem::path folder_;
   std::filesystem::path path_;
   BackupAndRestoreOptions options_;
+  Origin origin_;
   bool started_ = false;
 };
 

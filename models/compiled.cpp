@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/layers/layer_state.hpp"
 #include "spool/losses/targets.hpp"
+#include "spool/models/network.hpp"
 
 namespace spool {
 namespace {
@@ -96,7 +98,10 @@ Scores Compiled::score(const Model& model, const Batch& batch, const Share& shar
     add(scaled(scores.losses[i], options.loss_weights[i]));
   }
   if (!scores.total.defined()) fail("{} was compiled without a loss", model.base().title());
-  for (const Tensor& penalty : model.losses()) add(scaled(penalty, share.of_samples));
+  for (const Tensor& penalty : model.losses()) {
+    add(scaled(penalty, share.of_samples));
+    scores.is_penalized = true;
+  }
   return scores;
 }
 
@@ -110,6 +115,7 @@ Dataset Compiled::checked(const Model& model, const Batch& samples) const {
     if (options.loss[i] && !output.empty())
       options.loss[i]->check_targets(samples.y[i], output.with(0, count));
   }
+  check_inputs(model, samples.x);
   return Dataset::from_batch(samples);
 }
 
@@ -119,6 +125,10 @@ void build_for(const Model& model, const Batch& batch) {
     fail("{} needs one input, with samples", model.base().title());
   model.build(batch.x[0].shape().with(0, None),
               batch.x[0].dtype() == DType::float64 ? DType::float64 : DType::float32);
+}
+
+void check_inputs(const Model& model, const std::vector<Tensor>& x) {
+  if (model.built()) detail::in_layer(model.base(), [&] { model.as<Network>()->check_inputs(x); });
 }
 
 std::function<Batch(Batch)> class_weigher(const Model& model, const std::map<int, double>& class_weight) {

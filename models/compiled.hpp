@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "spool/models/tracker.hpp"
 
 namespace spool {
@@ -30,10 +32,16 @@ struct Compiled {
   CompileOptions options;  ///< With one entry for each output in each of its lists
   Tracker tracker;
   Totals totals = tracker.zeros();  ///< Of the training steps since reset_metrics()
+  std::unordered_set<const void*>
+      inspected;  ///< The identities of the weights that refuse_cut_weights passed
 };
 
 /// Builds a Sequential that has no Input and has seen no data.
 void build_for(const Model& model, const Batch& batch);
+
+/// Refuses inputs that do not fit the model. Before they are cut into batches, this shows the user's own
+/// shapes.
+void check_inputs(const Model& model, const std::vector<Tensor>& x);
 
 /// Gives a batch the sample weights of its classes, times any that it has.
 std::function<Batch(Batch)> class_weigher(const Model& model, const std::map<int, double>& class_weight);

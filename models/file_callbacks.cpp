@@ -1,4 +1,4 @@
-// The callbacks that write files.
+// The callbacks that write models and logs.
 
 #include <fmt/args.h>
 
@@ -14,12 +14,6 @@ namespace spool::callbacks {
 namespace {
 
 namespace fs = std::filesystem;
-
-void make_folder_of(std::string_view who, const fs::path& file) {
-  std::error_code error;
-  if (file.has_parent_path()) fs::create_directories(file.parent_path(), error);
-  if (error) fail("{}: cannot make the folder {}: {}", who, file.parent_path().string(), error.message());
-}
 
 fs::path fill_in(const std::string& pattern, int epoch, Index batch, const Logs& logs) {
   fmt::dynamic_format_arg_store<fmt::format_context> figures;
@@ -77,7 +71,7 @@ void ModelCheckpoint::save(int epoch, const Logs& logs) {
   if (options_.save_best_only && !beats(value, best())) return;
   const fs::path path = fill_in(pattern_, epoch, last_batch_, logs);
   if (run().leads()) {
-    make_folder_of("ModelCheckpoint", path);
+    make_folder("ModelCheckpoint", path.parent_path());
     options_.save_weights_only ? model().save_weights(path) : model().save(path);
   }
   set_best(value);
@@ -100,11 +94,12 @@ CSVLogger::CSVLogger(fs::path filename, CSVLoggerOptions options)
 // The file is cut to `bytes_` only when a row is ready, because a backup may yet claim its earlier rows.
 void CSVLogger::on_train_begin() {
   if (!run().leads()) return;
-  make_folder_of("CSVLogger", path_);
+  make_folder("CSVLogger", path_.parent_path());
   if (!std::ofstream(path_, std::ios::app) || !fs::is_regular_file(path_)) {
     fail("CSVLogger: cannot write the file {}", path_.string());
   }
   bytes_ = options_.append ? fs::file_size(path_) : 0;
+  rows_.clear();
 }
 
 void CSVLogger::on_epoch_end(int epoch, Logs& logs) {
@@ -122,8 +117,13 @@ void CSVLogger::on_epoch_end(int epoch, Logs& logs) {
   }
 
   std::error_code error;
-  const std::uint64_t size = fs::file_size(path_, error);
-  bytes_ = error ? 0 : std::min(bytes_, size);
+  const std::uint64_t size = fs::is_regular_file(path_, error) ? fs::file_size(path_) : 0;
+  std::string unwritten = row + '\n';
+  if (size <
+      bytes_) {  // A resumed run finds that its rows are gone, as when an earlier fit wrote the file anew
+    bytes_ = std::min(size, bytes_ - std::min<std::uint64_t>(bytes_, rows_.size()));
+    unwritten.insert(0, std::exchange(rows_, {}));
+  }
   if (bytes_ > 0) {
     std::string found(header.size() + 1, '\0');
     std::ifstream(path_, std::ios::binary).read(found.data(), std::ssize(found));
@@ -131,7 +131,7 @@ void CSVLogger::on_epoch_end(int epoch, Logs& logs) {
       fail("CSVLogger: {} has other columns than {}; use a new file", path_.string(), header);
     }
   }
-  const std::string text = (bytes_ == 0 ? header + '\n' : "") + row + '\n';
+  const std::string text = (bytes_ == 0 ? header + '\n' : "") + unwritten;
   if (bytes_ == 0) {
     write_file(path_, text);
   } else {
@@ -142,37 +142,12 @@ void CSVLogger::on_epoch_end(int epoch, Logs& logs) {
     }
   }
   bytes_ += text.size();
+  rows_ += unwritten;
 }
 
-BackupAndRestore::BackupAndRestore(const fs::path& backup_dir, const BackupAndRestoreOptions& options)
-    : path_(backup_dir / "backup.npz"), options_(options) {
-  require_positive("BackupAndRestore: save_freq", options.save_freq);
-}
-
-void BackupAndRestore::on_rest() {
-  if (!run().leads()) return;
-  if (!std::exchange(started_, true)) return restore();
-  if (run().step == 0 || (options_.save_freq && run().steps_taken % *options_.save_freq == 0)) {
-    save_npz(path_, SavedState::write([this](SavedState& state) { run().list_state(state); }));
-  }
-}
-
-void BackupAndRestore::restore() {
-  make_folder_of("BackupAndRestore", path_);
-  if (!fs::exists(path_)) return;
-  const SavedState::List everything = [this](SavedState& state) { run().list_state(state); };
-  const NamedArrays fresh = SavedState::write(everything);
-  try {
-    SavedState::read(load_npz(path_), everything);
-  } catch (const Error& error) {
-    SavedState::read(fresh, everything);
-    fail("BackupAndRestore: {} does not fit this run: {}. Delete it, or use another folder", path_.string(),
-         error.what());
-  }
-}
-
-void BackupAndRestore::on_train_end(const Logs& /*logs*/) {
-  if (options_.delete_checkpoint && run().leads()) fs::remove(path_);
+void CSVLogger::list_state(SavedState& state) {
+  state("bytes", bytes_);
+  state("rows", rows_);
 }
 
 }  // namespace spool::callbacks

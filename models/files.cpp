@@ -13,9 +13,12 @@
 #include "spool/data/atomic_file.hpp"
 #include "spool/data/zip.hpp"
 #include "spool/layers/layer_state.hpp"
+#include "spool/layers/rebuilding.hpp"
 #include "spool/layers/registry.hpp"
-#include "spool/models/hdf5.hpp"
+#include "spool/models/file_format.hpp"
 #include "spool/models/model_config.hpp"
+#include "spool/models/optimizer_state.hpp"
+#include "spool/models/weight_paths.hpp"
 #include "spool/tensor/locks.hpp"
 
 namespace spool {
@@ -53,16 +56,9 @@ std::vector<Group> groups_of(const Model& model) {
   return groups;
 }
 
-std::string weight_path(std::string_view prefix, std::size_t index) {
-  return fmt::format("{}vars/{}", prefix, index);
-}
 /// Keras saves no random state, and passes over this.
 std::string seed_path(std::string_view prefix, std::size_t index) {
   return fmt::format("{}spool_seeds/{}", prefix, index);
-}
-
-std::vector<Variable> optimizer_variables(const Model& model) {
-  return model.compiled() ? model.optimizer().variables(model.trainable_weights()) : std::vector<Variable>();
 }
 
 std::string weights_file(const Model& model) {
@@ -76,20 +72,8 @@ std::string weights_file(const Model& model) {
       arrays[seed_path(prefix, i)] = Tensor({4}, std::vector(words.begin(), words.end()));
     }
   }
-  const std::vector<Variable> moments = optimizer_variables(model);
-  for (std::size_t i = 0; i < moments.size(); ++i) arrays[weight_path("optimizer/", i)] = moments[i].value();
+  if (model.compiled()) write_optimizer_state(model, arrays);
   return hdf5::write(arrays);
-}
-
-/// Removes a group's arrays from `arrays`, in their order.
-std::vector<Tensor> take_weights(hdf5::Arrays& arrays, std::string_view prefix) {
-  std::vector<Tensor> values;
-  while (auto found = arrays.extract(weight_path(prefix, values.size()))) {
-    if (!found.mapped().defined())
-      fail(R"("{}" must be float32, float64, int32, int64 or uint8)", found.key());
-    values.push_back(std::move(found.mapped()));
-  }
-  return values;
 }
 
 /// Gives the layers their weights and random states: all of them or, if any does not fit, none.
@@ -132,40 +116,25 @@ void restore_layers(const Model& model, hdf5::Arrays& arrays) {
   for (const auto& [generator, seed] : seeds) generator.set_state(seed);
 }
 
-/// Returns whether the values fit. An optimizer that has taken no step is saved as its scalars alone.
-bool restore_optimizer(const Model& model, const std::vector<Tensor>& values) {
-  const std::vector<Variable> scalars = model.optimizer().variables({});
-  const bool is_fresh = values.size() == scalars.size() && values[0].size() == 1 && values[0].item() == 0;
-  const std::vector<Variable> variables =
-      is_fresh && model.optimizer().iterations() == 0 ? scalars : optimizer_variables(model);
-  if (!std::ranges::equal(values, variables, {}, &Tensor::shape, &Variable::shape)) return false;
-  for (std::size_t i = 0; i < values.size(); ++i)
-    variables[i].assign(ops::cast(values[i], variables[i].dtype()));
-  return true;
+void warn(const fs::path& path, std::string_view message) {
+  fmt::print(stderr, "spool: {}: {}\n", path.string(), message);
 }
 
-void restore_training(const Model& model, const Config& compile_config, hdf5::Arrays& arrays) try {
+void restore_training(const fs::path& path, const Model& model, const Config& compile_config,
+                      hdf5::Arrays& arrays) try {
   model.compile_from_config(compile_config);
-  const std::vector<Tensor> values = take_weights(arrays, "optimizer/");
-  if (!values.empty() && !restore_optimizer(model, values)) {
-    fail("the optimizer's state does not fit the trainable weights, as when layers are frozen after compile");
-  }
+  const OptimizerState state(arrays, {});
+  const bool names_optimizer = !compile_config["optimizer"].is_null();
+  if (names_optimizer && state.fits(model)) return state.restore(model);
+  if (!names_optimizer) return warn(path, "names no optimizer, so the model has a fresh RMSprop");
+  if (!state.is_fresh())
+    warn(path, "the optimizer's state does not fit the trainable weights, so the optimizer starts afresh");
 } catch (const Error& error) {
   fail("{}. To open the model without its compile settings, pass {{.compile = false}}", error.what());
 }
 
-/// What is at `path` may be a model in a format that spool does not read.
-void refuse_other_formats(const fs::path& path) {
-  if (std::error_code unknown; fs::is_directory(path, unknown)) {
-    fail(R"(is a folder. Open it in Keras, then call model.save("model.keras"))");
-  }
-  std::string start(hdf5::signature.size(), '\0');
-  open_file(path).read(start.data(), std::ssize(start));
-  if (start != hdf5::signature) return;
-  if (path.string().ends_with(".weights.h5"))
-    fail("holds only weights; build the model, then call load_weights");
-  fail(
-      R"(is in the older .h5 format. Convert it in Python: keras.models.load_model("model.h5").save("model.keras"))");
+Config read_json(const ZipReader& archive, const char* entry) {
+  return parse_json(archive.read(entry, max_config_bytes));
 }
 
 hdf5::Arrays read_weights(const ZipReader& archive) {
@@ -184,6 +153,11 @@ Model blank_model(const Config& config, const Config& metadata, const hdf5::Arra
 
 void expect_weights(const Model& model) {
   if (!model.built()) fail("{} has no weights until it has an Input or has seen data", model.base().title());
+}
+
+void check_custom_layers(const Layer& layer) {
+  if (detail::is_custom(layer.base())) return detail::check_rebuilds(layer);
+  for (const LayerBase::State::Part& part : layer.base().state().parts) check_custom_layers(part.layer);
 }
 
 void check_target(const fs::path& path, std::string_view ending, const SaveOptions& options) {
@@ -206,6 +180,7 @@ std::string metadata() {
 void Model::save(const fs::path& path, const SaveOptions& options) const try {
   check_target(path, ".keras", options);
   expect_weights(*this);
+  check_custom_layers(*this);
   Config config = serialize_layer(*this);
   if (compiled()) config.set("compile_config", get_compile_config());
   const std::string text = to_json(config);
@@ -225,10 +200,11 @@ void Model::save_weights(const fs::path& path, const SaveOptions& options) const
   rethrow_naming(path);
 }
 
-void Model::load_weights(const fs::path& path) const try {
+void Model::load_weights(const fs::path& path, const LoadWeightsOptions& options) const try {
   expect_weights(*this);
-  hdf5::Arrays arrays =
-      path.extension() == ".keras" ? read_weights(ZipReader(path)) : hdf5::read(read_file(path));
+  std::optional<ZipReader> archive;
+  if (format_of(path) == FileFormat::keras) archive.emplace(path);
+  hdf5::Arrays arrays = archive ? read_weights(*archive) : hdf5::read(read_file(path));
   const auto is_current = [](const auto& entry) {
     return fs::path(entry.first).parent_path().filename() == "vars";
   };
@@ -236,25 +212,42 @@ void Model::load_weights(const fs::path& path) const try {
     fail(
         R"(is in the older .h5 format. Load it in Keras 3, then call model.save_weights("model.weights.h5"))");
   }
-  const std::vector<Tensor> moments = take_weights(arrays, "optimizer/");
+  if (!options.optimizer.value_or(compiled() != nullptr)) return restore_layers(*this, arrays);
+
+  const OptimizerState state(
+      arrays, archive ? read_json(*archive, config_entry)["compile_config"]["optimizer"] : Config());
+  const bool is_demanded = options.optimizer.has_value();
+  const bool fits = state.fits(*this);
+  if (is_demanded && !fits)
+    fail("has no optimizer's state that fits the compiled optimizer and the trainable weights");
+  const std::string objection = fits && !is_demanded ? state.objection(*this) : "";
   restore_layers(*this, arrays);
-  if (compiled() && !moments.empty()) restore_optimizer(*this, moments);
+  if (fits && objection.empty()) state.restore(*this);
+  if (!objection.empty() && !state.is_fresh())
+    warn(path,
+         fmt::format("the optimizer's state was left out, since {}. To take it, pass {{.optimizer = true}}",
+                     objection));
 } catch (...) {
   rethrow_naming(path);
 }
 
 Model load_model(const fs::path& path, const LoadOptions& options) try {
-  refuse_other_formats(path);
+  if (format_of(path) == FileFormat::hdf5) {
+    if (path.string().ends_with(".weights.h5"))
+      fail("holds only weights; build the model, then call load_weights");
+    fail(
+        R"(is in the older .h5 format. Convert it in Python: keras.models.load_model("model.h5", compile=False).save("model.keras"))");
+  }
   const ZipReader archive(path);
-  const Config config = parse_json(archive.read(config_entry, max_config_bytes));
+  const Config config = read_json(archive, config_entry);
   hdf5::Arrays arrays = read_weights(archive);
   const bool has_metadata = std::ranges::count(archive.names(), metadata_entry) > 0;
-  const Config origin = has_metadata ? parse_json(archive.read(metadata_entry, max_config_bytes)) : Config();
+  const Config origin = has_metadata ? read_json(archive, metadata_entry) : Config();
   Model model = blank_model(config, origin, arrays);
   restore_layers(model, arrays);
   const Config& compile_config = config["compile_config"];
   if (options.compile && !compile_config.is_null() && compile_config != Config::dict()) {
-    restore_training(model, compile_config, arrays);
+    restore_training(path, model, compile_config, arrays);
   }
   return model;
 } catch (...) {

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "spool/autograd/seed_scope.hpp"
+#include "spool/models/network.hpp"
 #include "spool/models/passes.hpp"
 #include "spool/models/training_run.hpp"
 
@@ -11,8 +12,9 @@ namespace {
 class Trainer : TrainingRun {
  public:
   Trainer(const Model& trained, const Dataset& data, const std::optional<Dataset>& validation,
-          const FitOptions& given)
+          const Batch* tensors, const FitOptions& given)
       : TrainingRun(trained, given, data.steps(), validation.has_value()), data_(part_of(data)) {
+    samples = tensors;
     if (validation) validation_ = part_of(*validation);
   }
 
@@ -24,6 +26,7 @@ class Trainer : TrainingRun {
     while (step > 0 || (epoch < options.epochs && !stops())) train_epoch();
     notify(&Callback::on_train_end, logs_);
     replicas.broadcast(model.weights());
+    ++model.as<Network>()->finished_fits;
     return std::move(history);
   }
 
@@ -160,8 +163,9 @@ void check_classes(const std::vector<std::string>& training, const std::vector<s
       training, validation);
 }
 
-/// `split_off` is what validation_split cut from the tensors, if anything.
-History train(const Model& model, Dataset data, const std::optional<Dataset>& split_off,
+/// `samples` are the tensors that `data` is made of, if it is, and `split_off` what validation_split cut from
+/// them.
+History train(const Model& model, Dataset data, const Batch* samples, const std::optional<Dataset>& split_off,
               const FitOptions& options) {
   check_options(options);
   data = in_batches(data, options.batch_size);
@@ -184,14 +188,15 @@ History train(const Model& model, Dataset data, const std::optional<Dataset>& sp
     const bool inherits = !options.validation_batch_size && !validation->is_batched();
     validation = in_batches(*validation, inherits ? options.batch_size : options.validation_batch_size);
   }
-  return Trainer(model, data, validation, options).train();
+  return Trainer(model, data, validation, samples, options).train();
 }
 
 }  // namespace
 
 History Model::fit(const Tensors& x, const Tensors& y, const FitOptions& options) const {
   return run_pass("fit", *this, options.replicas, [&] {
-    Dataset data = compiled()->checked(*this, {x, y, options.sample_weight});
+    const Batch samples{x, y, options.sample_weight};
+    Dataset data = compiled()->checked(*this, samples);
     if (!options.class_weight.empty())
       class_weigher(*this, options.class_weight)({x, y});  // Checks the labels
     std::optional<Dataset> split_off;
@@ -199,7 +204,7 @@ History Model::fit(const Tensors& x, const Tensors& y, const FitOptions& options
       std::tie(data, split_off) =
           in_context([] { return "validation_split"; }, [&] { return data.split(options.validation_split); });
     }
-    return train(*this, options.shuffle.value_or(true) ? data.shuffle() : data, split_off, options);
+    return train(*this, options.shuffle.value_or(true) ? data.shuffle() : data, &samples, split_off, options);
   });
 }
 
@@ -211,7 +216,7 @@ History Model::fit(const Dataset& data, const FitOptions& options) const {
       fail(
           "validation_split is for tensors; cut a Dataset with its split(), and pass one part as "
           "validation_data");
-    return train(*this, options.shuffle.value_or(false) ? data.shuffle() : data, {}, options);
+    return train(*this, options.shuffle.value_or(false) ? data.shuffle() : data, nullptr, {}, options);
   });
 }
 

@@ -27,6 +27,13 @@ struct SaveOptions {
   bool overwrite = true;  ///< false makes an existing file an error
 };
 
+struct LoadWeightsOptions {
+  /// Whether to take the optimizer's state too, with its step count and learning rate. If not given, it is
+  /// taken only where it is that of the compiled optimizer, and a line on stderr says why one that fits is
+  /// not.
+  std::optional<bool> optimizer{};
+};
+
 /// A graph of layers. It is a Layer itself, so it is a handle, can be called, and nests in other models.
 class Model : public Layer {
  public:
@@ -94,7 +101,7 @@ class Model : public Layer {
   /// Writes a `.weights.h5` file in the same way: the weights and the optimizer's state.
   void save_weights(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   /// Reads the weights in a `.weights.h5` or `.keras` file. If any does not fit, none changes.
-  void load_weights(const std::filesystem::path& path) const;
+  void load_weights(const std::filesystem::path& path, const LoadWeightsOptions& options = {}) const;
 
   /// The softmax or sigmoid that an output ends in, or "linear" if it ends otherwise.
   const ActivationFunction& output_activation(std::size_t output) const;
@@ -131,7 +138,8 @@ struct LoadOptions {
   bool compile = true;  ///< false passes over the file's loss, metrics and optimizer
 };
 
-/// Opens a `.keras` file that spool or Keras 3 saved. It never runs code from the file.
+/// Opens a `.keras` file that spool or Keras 3 saved. It never runs code from the file. If the optimizer's
+/// state does not fit the model, the optimizer starts afresh, and a line on stderr says so.
 Model load_model(const std::filesystem::path& path, const LoadOptions& options = {});
 
 }  // namespace spool

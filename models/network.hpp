@@ -61,6 +61,7 @@ class Network final : public LayerBase {
   Config input_layout;
   Config output_layout;
   std::shared_ptr<Compiled> compiled;
+  Index finished_fits = 0;
 
  private:
   /// A value that the first thread to need it makes.

@@ -1,6 +1,6 @@
 #pragma once
 
-// What fit, evaluate and predict share.
+// What fit, evaluate, predict and the callbacks share.
 
 #include "spool/models/compiled.hpp"
 #include "spool/models/progress.hpp"
@@ -10,6 +10,12 @@ namespace spool {
 /// Refuses an option that is given and below 1.
 inline void require_positive(std::string_view option, std::optional<Index> value) {
   if (value && *value < 1) fail("{} must be positive; received {}", option, *value);
+}
+
+inline void make_folder(std::string_view who, const std::filesystem::path& folder) {
+  std::error_code error;
+  if (!folder.empty()) std::filesystem::create_directories(folder, error);
+  if (error) fail("{}: cannot make the folder {}: {}", who, folder.string(), error.message());
 }
 
 /// `data` in batches of `batch_size`, which is an error if it has its own.

@@ -64,6 +64,7 @@ std::vector<Tensor> predict_tensors(const Model& model, const Tensors& x, const 
   require_positive("steps", options.steps);
   Index samples = Batch{x}.size();
   if (samples == 0) fail("there are no samples");
+  check_inputs(model, x);
   const Index batch_size = std::min(options.batch_size.value_or(Dataset::default_batch_size), samples);
   const Index steps = std::min(options.steps.value_or(samples), ceil_div(samples, batch_size));
   samples = std::min(samples, steps * batch_size);

@@ -10,6 +10,7 @@ struct Scores {
   std::vector<Tensor> losses;  ///< Each output's, before its loss weight; undefined if it has none
   Tensor total;                ///< With the regularizers' penalties
   double batch_size;           ///< Of the whole
+  bool is_penalized = false;   ///< Whether `total` has any penalty
 };
 
 /// The running losses and metrics of a pass over the data. Two of these merge by addition.

@@ -5,7 +5,8 @@
 #include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/autograd/tape.hpp"
-#include "spool/models/compiled.hpp"
+#include "spool/layers/layer_state.hpp"
+#include "spool/models/cut_weights.hpp"
 
 namespace spool {
 namespace {
@@ -42,8 +43,10 @@ class Step {
       require_finite(scores.total.item());
       compiled_.tracker.add(totals_, model_, batch, scores);
     } else {
-      for (const Variable& weight : weights_)
-        gradients_.push_back(Tensor::full(weight.shape(), 0, weight.dtype()));
+      gradients_.resize(weights_.size());
+    }
+    for (std::size_t i = 0; i < weights_.size(); ++i) {
+      if (!gradients_[i].defined()) gradients_[i] = Tensor::full(weights_[i].shape(), 0, weights_[i].dtype());
     }
     if (replicas_.size() > 1) merge(share);
 
@@ -66,10 +69,35 @@ class Step {
     GradientTape tape;
     Scores scores = compiled_.score(model_, batch, share, true);
     if (weights_.empty()) return scores;
-    if (!detail::is_tracked(std::array{TensorRef(scores.total)}))
+    const bool is_connected = detail::is_tracked(std::array{TensorRef(scores.total)});
+    gradients_ = tape.gradient(scores.total, weights_, {.unconnected_gradients = Unconnected::none});
+    inspect_idle_weights(batch, scores.is_penalized);
+    if (!is_connected)
       fail("the loss depends on no trainable weight; write your own losses and layers in differentiable ops");
-    gradients_ = tape.gradient(scores.total, weights_, {.unconnected_gradients = Unconnected::zero});
     return scores;
+  }
+
+  /// Asks once of each weight why it has no gradient. One with a penalty has a gradient from that in any
+  /// case.
+  void inspect_idle_weights(const Batch& batch, bool is_penalized) const {
+    std::unordered_set<const void*> penalized;
+    if (is_penalized) {
+      for (const LayerBase* layer : detail::all_layers(model_.base())) {
+        for (const LayerBase::State::Weight& weight : layer->state().weights) {
+          if (weight.regularizer) penalized.insert(weight.variable.identity());
+        }
+      }
+    }
+    std::vector<Variable> suspects;
+    for (std::size_t i = 0; i < weights_.size(); ++i) {
+      const void* identity = weights_[i].identity();
+      if ((!gradients_[i].defined() || penalized.contains(identity)) &&
+          !compiled_.inspected.contains(identity))
+        suspects.push_back(weights_[i]);
+    }
+    if (suspects.empty()) return;
+    refuse_cut_weights(model_, compiled_, batch, suspects);
+    for (const Variable& weight : suspects) compiled_.inspected.insert(weight.identity());
   }
 
   void require_finite(double loss) const {

@@ -3,7 +3,9 @@
 #include <map>
 #include <typeinfo>
 
+#include "spool/layers/layer_state.hpp"
 #include "spool/models/compiled.hpp"
+#include "spool/models/network.hpp"
 #include "spool/models/saved_state.hpp"
 
 namespace spool {
@@ -34,6 +36,7 @@ TrainingRun::TrainingRun(Model trained, const FitOptions& given, std::optional<I
     : model(std::move(trained)),
       options(given),
       steps(given.steps_per_epoch ? given.steps_per_epoch : data_steps),
+      number(model.as<Network>()->finished_fits),
       validates(has_validation) {
   for (const CallbackHandle& callback : options.callbacks) {
     if ((*callback).run_ != nullptr) fail("a callback is in use by another call to fit");
@@ -69,11 +72,11 @@ void TrainingRun::list_state(SavedState& state) {
     state(fmt::format("totals.{}", count++), totals);
 
   // Keyed by class, so that a resumed run may have a callback more or less.
-  std::map<std::string_view, int> seen;
+  std::map<std::string, int> seen;
   for (const CallbackHandle& handle : options.callbacks) {
     Callback& callback = *handle;
-    const std::string_view type = typeid(callback).name();
-    state.group(fmt::format("{}.{}", type, seen[type]++),
+    const std::string type = detail::unqualified_name(typeid(callback).name());
+    state.group(fmt::format("callbacks.{}.{}", type, seen[type]++),
                 [&](SavedState& inner) { callback.list_state(inner); });
   }
 }

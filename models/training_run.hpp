@@ -14,7 +14,7 @@ struct TrainingRun {
   TrainingRun(const TrainingRun&) = delete;
   TrainingRun& operator=(const TrainingRun&) = delete;
 
-  bool validates_after(int number) const { return validates && (number + 1) % options.validation_freq == 0; }
+  bool validates_after(int ended) const { return validates && (ended + 1) % options.validation_freq == 0; }
   /// Whether this is the replica that prints and writes files.
   bool leads() const { return replicas.rank() == 0; }
   template <class... Arguments>
@@ -29,8 +29,10 @@ struct TrainingRun {
   Model model;
   const FitOptions& options;
   const Replicas& replicas = options.replicas;
-  std::optional<Index> steps;  ///< In an epoch, if known
-  bool validates;              ///< After some epochs at least
+  std::optional<Index> steps;      ///< In an epoch, if known
+  Index number;                    ///< How many calls to this model's fit have ended before
+  const Batch* samples = nullptr;  ///< If fit was given tensors
+  bool validates;                  ///< After some epochs at least
 
   /// The next batch to train on. During on_epoch_end that is the first of the next epoch.
   int epoch = options.initial_epoch;

@@ -1,6 +1,7 @@
 #include "spool/optim/optimizers.hpp"
 
 #include <cmath>
+#include <map>
 #include <numeric>
 #include <unordered_map>
 
@@ -160,6 +161,7 @@ struct Optimizer::State : Recipe {
   Variable rate{};  // Undefined under a schedule
   std::unordered_map<const void*, Record> records{};
   Index calls = 0;
+  Config initial_config{};
 
   Record& record_of(const Variable& weight) {
     if (const auto found = records.find(weight.identity()); found != records.end()) return found->second;
@@ -202,9 +204,11 @@ struct Optimizer::State : Recipe {
 Optimizer::Optimizer(std::string_view name) : Optimizer(load(name, Config::dict())) {}
 
 Optimizer::Optimizer(Recipe recipe) : state_(std::make_shared<State>(State{std::move(recipe)})) {
-  if (!state_->learning_rate.is_constant()) return;
-  state_->rate = Variable(Tensor::full({}, 0), {.trainable = false, .name = "learning_rate"});
-  set_learning_rate(state_->learning_rate(0));
+  if (state_->learning_rate.is_constant()) {
+    state_->rate = Variable(Tensor::full({}, 0), {.trainable = false, .name = "learning_rate"});
+    set_learning_rate(state_->learning_rate(0));
+  }
+  state_->initial_config = to_config(*this);
 }
 
 void Optimizer::apply(const std::vector<Tensor>& gradients, const std::vector<Variable>& weights) const {
@@ -287,6 +291,37 @@ std::vector<Variable> Optimizer::variables(const std::vector<Variable>& weights)
   }
   return result;
 }
+
+bool Optimizer::could_have_made(const std::vector<Tensor>& state) const {
+  const std::size_t scalars = variables({}).size();
+  std::size_t slots = 0;
+  for (const SlotGroup& group : state_->groups) slots += group.size();
+  if (slots == 0) return true;
+
+  std::map<std::size_t, double> lowest;  // by slot
+  std::size_t next = scalars;
+  for (const SlotGroup& group : state_->groups) {
+    for (std::size_t weight = 0; weight < (state.size() - scalars) / slots; ++weight) {
+      for (const std::size_t slot : group) {
+        double& low = lowest.try_emplace(slot, INFINITY).first->second;
+        for (const double value : state[next++].to_vector()) low = std::min(low, value);
+      }
+    }
+  }
+  return std::ranges::all_of(lowest, [&](const auto& entry) {
+    const auto [slot, low] = entry;
+    switch (state_->update.rule) {
+      case UpdateRule::adagrad: return low >= static_cast<float>(state_->initial_slot_value);
+      case UpdateRule::adadelta: return low >= 0;
+      case UpdateRule::rmsprop:  // whose squares differ from Adagrad's only in where they start
+        return slot > 0 ? low < 0 : low >= 0 && low < AdagradOptions().initial_accumulator_value;
+      default: return (slot == 0) == (low < 0);
+    }
+  });
+}
+
+const LearningRate& Optimizer::initial_rate() const { return state_->learning_rate; }
+const Config& Optimizer::initial_config() const { return state_->initial_config; }
 
 Config to_config(const Optimizer& optimizer) {
   Config config = optimizer.state_->config;

@@ -45,6 +45,13 @@ class Optimizer {
   /// The state that goes with `weights`, in Keras's order: the step count, the learning rate unless it is a
   /// schedule, then the moments. Those of a weight that has had no step yet are made now.
   std::vector<Variable> variables(const std::vector<Variable>& weights) const;
+  /// Whether `state`, which has the shapes of variables(), has the signs that this kind of optimizer leaves
+  /// and no other does: a mean of gradients has negative entries, and a mean of their squares has none.
+  bool could_have_made(const std::vector<Tensor>& state) const;
+
+  /// The rate or schedule, and all the settings, as they were before any set_learning_rate.
+  const LearningRate& initial_rate() const;
+  const Config& initial_config() const;
 
   friend Config to_config(const Optimizer& optimizer);
   friend void from_config(const Config& config, Optimizer& optimizer);

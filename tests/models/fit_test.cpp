@@ -316,7 +316,9 @@ TEST_CASE("training names the usual mistakes") {
   CHECK(refuses([&] { classifier().fit(images(2), ops::one_hot(labels(2), 3)); }, {"one-hot"}));
 
   fresh.compile({.loss = [](const Tensor& y_true, const Tensor& y_pred) { return y_pred > y_true; }});
-  CHECK(refuses([&] { fresh.train_on_batch(x, x); }, {"no trainable weight", "differentiable"}));
+  CHECK(refuses([&] { fresh.train_on_batch(x, x); }, {"kernel", "custom_loss", "differentiable"}));
+  fresh.compile({.loss = [](const Tensor& y, const Tensor& p) { return stop_gradient(p - y); }});
+  CHECK(refuses([&] { fresh.train_on_batch(x, x); }, {"no trainable weight"}));
   fresh.set_trainable(false);
   CHECK(refuses([&] { fresh.fit(x, x); }, {"set_trainable"}));
 }

@@ -162,6 +162,7 @@ TEST_CASE("misuse of fit") {
   ADVISES("needs targets", model.fit(Dataset::from_tensors(x), quiet));
   model.set_trainable(false);
   ADVISES("call set_trainable(true)", model.fit(x, y, quiet));
+  ADVISES("call set_trainable(true)", model.train_on_batch(x, y));
 
   const Sequential grown{Input({1}), Dense(1)};
   grown.compile({.loss = "mse"});
@@ -183,6 +184,49 @@ TEST_CASE("misuse of files") {
   ADVISES("register_layer", load_model(folder / "own.keras"));
   ADVISES("the columns are", load_csv(folder.write("a.csv", "x,y\n1,2\n")).numbers({"z"}));
   ADVISES("a folder of images for each class", image_dataset_from_directory(folder.path()));
+}
+
+TEST_CASE("advice is true, and following it works") {
+  SUBCASE("an image without its batch axis") {
+    const Sequential model{Input({224, 224, 3}), GlobalAveragePooling2D()};
+    const Tensor image = ops::ones({224, 224, 3});
+    ADVISES("received (224, 224, 3). Add a batch axis", model.predict(image, {.verbose = 0}));
+    CHECK(close(model.predict(ops::expand_dims(image, 0), {.verbose = 0}), {1, 1, 1}));
+    model.compile({.loss = "mse"});
+    ADVISES("received (50, 8, 8, 3)", model.fit(ops::ones({50, 8, 8, 3}), ops::ones({50, 3}), quiet));
+    ADVISES("received (50, 8, 8, 3)", model.evaluate(ops::ones({50, 8, 8, 3}), ops::ones({50, 3})));
+  }
+  SUBCASE("the gradient at a feature map of a frozen model") {
+    const Sequential chain{Input({1}), Dense(2, {.name = "features"}), Dense(1, {.use_bias = false})};
+    chain.get_layer(-1).set_weights({column({3, 5})});
+    chain.set_trainable(false);
+    const Model model(chain.inputs(), {chain.get_layer("features").output(), chain.output()});
+    const Tensor x = column({1});
+    const auto slope = [&](bool watch_input, bool watch_features) {
+      GradientTape tape;
+      if (watch_input) tape.watch(x);
+      const std::vector<Tensor> outputs = model.call({x});
+      if (watch_features) tape.watch(outputs[0]);
+      return tape.gradient(outputs[1], outputs[0]);
+    };
+    ADVISES("that model's input", slope(false, false));
+    ADVISES("that model's input", slope(false, true));
+    CHECK(close(slope(true, false), {3, 5}));
+  }
+  SUBCASE("the files of other frameworks") {
+    const ScratchFolder folder;
+    const Model model = line(0);
+    const auto onnx = folder.write("net.ONNX", "\x08\x08\x12\x07pytorch");
+    ADVISES("is in the ONNX format", load_model(onnx));
+    ADVISES("load_npz to set_weights", model.load_weights(onnx));
+    save_npz(folder / "net.npz", {{"kernel", column({4})}});
+    ADVISES("is in the NumPy format", load_model(folder / "net.npz"));
+    model.set_weights({load_npz(folder / "net.npz")["kernel"]});
+    CHECK(close(model(column({2})), {8}));
+    ADVISES("git lfs pull",
+            load_model(folder.write("a.keras", "version https://git-lfs.github.com/spec/v1\n")));
+    ADVISES("neither a .keras file", load_model(folder.write("page.keras", "<!DOCTYPE html>")));
+  }
 }
 
 TEST_CASE("what looks like misuse, but has one right meaning, works") {
