@@ -1,5 +1,4 @@
-# The newest compiler and libraries that spool is tested with. scripts/test-conda builds and tests in it, and adds the
-# system's libcsv, which this list lacks.
+# The newest compiler and libraries that spool is tested with. scripts/test-conda builds and tests in it.
 name: spool
 channels:
   - conda-forge

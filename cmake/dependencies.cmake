@@ -19,7 +19,7 @@ pkg_check_modules(SPOOL_PACKAGES REQUIRED IMPORTED_TARGET ${SPOOL_PACKAGES})
 target_link_libraries(spool PRIVATE PkgConfig::SPOOL_PACKAGES)
 
 # One header and one library each, with the same name.
-set(SPOOL_PLAIN_LIBRARIES csv png utf8proc)
+set(SPOOL_PLAIN_LIBRARIES png utf8proc)
 foreach(name IN LISTS SPOOL_PLAIN_LIBRARIES)
   find_path(SPOOL_${name}_INCLUDE_DIR ${name}.h REQUIRED)
   find_library(SPOOL_${name}_LIBRARY ${name} REQUIRED)
