@@ -17,7 +17,7 @@ folder = Path(__file__).parent / "fixtures"
 
 def numpy_files():
     values = np.arange(24).reshape(2, 3, 4)
-    types = ["u1", "i1"] + [order + kind for order in "<>" for kind in "u2 u4 u8 i2 i4 i8 f2 f4 f8".split()]
+    types = ["u1", "i1"] + [order + kind + size for order in "<>" for kind in "uif" for size in "248"]
     names = {name: name.replace("<", "little_").replace(">", "big_") for name in types}
     np.savez_compressed(folder / "types.npz", **{names[name]: values.astype(name) for name in types})
     np.savez(
@@ -35,7 +35,8 @@ def numpy_files():
         records=np.zeros(1, [("a", "f4")]),
     )
     np.save(folder / "plain.npy", values.astype("<f4"))
-    subprocess.run("cmake -E tar cf repacked.npz --format=zip plain.npy".split(), cwd=folder, check=True)  # streamed
+    streaming_archiver = ["cmake", "-E", "tar", "cf", "repacked.npz", "--format=zip", "plain.npy"]
+    subprocess.run(streaming_archiver, cwd=folder, check=True)
     with open(folder / "version3.npy", "wb") as file:
         np.lib.format.write_array(file, values.astype("<f4"), version=(3, 0))
     idx = bytes([0, 0, 8, 3]) + np.array(values.shape, ">u4").tobytes() + values.astype("u1").tobytes()
