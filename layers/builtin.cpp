@@ -24,10 +24,7 @@ std::vector<Tensor> BuiltinLayer::call_all(std::span<const Tensor> inputs, bool 
 void AcrossAxes::fields(Fields& field) { field("axis", axis_, not_empty); }
 
 Shape AcrossAxes::output_shape(const Shape& input) const {
-  for (const Index axis : axis_) normalize_axis("axis", axis, input.rank());
-  if (axis_ != Ints(-1) && input.rank() != rank_) {
-    fail("was built for {} axes; received the shape {}", rank_, input);
-  }
+  expect_same_axes(input, axis_, rank_);
   return input;
 }
 
@@ -70,6 +67,20 @@ void expect_spatial_rank(const Shape& input, int spatial_rank) {
   }
   fail("the input must have the {} axes (batch, {}, channels); received the shape {}. {}", spatial_rank + 2,
        axes.at(static_cast<std::size_t>(spatial_rank - 1)), input, advice);
+}
+
+void expect_same_axes(const Shape& input, const Ints& axes, int built_rank) {
+  for (const Index axis : axes) {
+    const int place = normalize_axis("axis", axis, input.rank());
+    if (axis == -1 || input.rank() == built_rank) continue;
+    // Whether the layer works on the last axis, or mixes samples, is settled when it is built.
+    if (axis == built_rank - 1 || axis == -built_rank || (axis < 0 && place == 0)) {
+      fail(
+          "was built for {} axes, where axis {} has another role than in the shape {}. Write the last axis "
+          "as -1, or make a new layer",
+          built_rank, axis, input);
+    }
+  }
 }
 
 Index known_size(const Shape& input, int axis, Index built_for) {

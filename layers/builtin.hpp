@@ -84,6 +84,8 @@ void channels_last(Fields& field);
 
 /// Refuses an input without `spatial_rank` axes between those of the batch and the channels.
 void expect_spatial_rank(const Shape& input, int spatial_rank);
+/// Refuses an input whose rank gives `axes` another meaning than the one that the layer was built for.
+void expect_same_axes(const Shape& input, const Ints& axes, int built_rank);
 /// The size of `axis`, which must be known, and equal `built_for` unless that is None.
 Index known_size(const Shape& input, int axis, Index built_for = None);
 

@@ -62,12 +62,7 @@ class Convolution final : public BuiltinLayer {
     if constexpr (is_transposed) {
       return ops::conv_transpose_shape(input, kernel_.shape(), transposed_window());
     } else {
-      try {
-        return ops::conv_shape(input, grouped_shape(), window()).with(-1, filters_);
-      } catch (const Error&) {
-        detail::refuse_channels_first(input);
-        throw;
-      }
+      return ops::conv_shape(input, grouped_shape(), window()).with(-1, filters_);
     }
   }
 

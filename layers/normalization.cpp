@@ -21,32 +21,42 @@ class AlongAxes : public BuiltinLayer {
   using BuiltinLayer::BuiltinLayer;
 
   Shape output_shape(const Shape& input) const final {
-    if (input.rank() != spread_.rank())
-      fail("was built for {} axes; received the shape {}", spread_.rank(), input);
-    for (const Index axis : axes_) known_size(input, static_cast<int>(axis), spread_[static_cast<int>(axis)]);
+    expect_same_axes(input, axis_, rank_);
+    for (int i = 0; const Index axis : axes_of(input)) known_size(input, static_cast<int>(axis), sizes_[i++]);
     return input;
   }
-  bool is_samplewise() const final { return axes_.empty() || axes_[0] != 0; }
+  bool is_samplewise() const final { return !holds(axis_, 0, rank_); }
 
  protected:
   /// Returns the shape of the weights.
   Shape choose_axes(const Shape& input, const Ints& axes) {
-    Shape sizes;
-    axes_ = {};
-    spread_ = Shape::filled(input.rank(), 1);
-    for (int axis = 0; axis < input.rank(); ++axis) {
-      if (!holds(axes, axis, input.rank())) continue;
-      axes_.push_back(axis);
-      sizes.push_back(spread_[axis] = known_size(input, axis));
-    }
-    if (axes_.rank() != axes.rank())
-      fail("axis must name each axis of the input {} at most once; received {}", input, axes);
-    return sizes;
+    axis_ = axes;
+    rank_ = input.rank();
+    sizes_ = {};
+    for (const Index axis : axes_of(input)) sizes_.push_back(known_size(input, static_cast<int>(axis)));
+    return sizes_;
   }
-  Tensor spread(const Tensor& weight) const { return ops::reshape(weight, spread_); }
+  /// The chosen axes, counted from the front and in order.
+  Ints axes_of(const Shape& input) const {
+    Ints axes;
+    for (int axis = 0; axis < input.rank(); ++axis) {
+      if (holds(axis_, axis, input.rank())) axes.push_back(axis);
+    }
+    if (axes.rank() != axis_.rank())
+      fail("axis must name each axis of the input {} at most once; received {}", input, axis_);
+    return axes;
+  }
+  /// `weight` in a shape that broadcasts over `x`. If it has too few axes, they are the last of those chosen.
+  Tensor spread(const Tensor& weight, const Tensor& x) const {
+    const Ints axes = axes_of(x.shape());
+    Shape shape = Shape::filled(x.rank(), 1);
+    for (int i = -weight.rank(); i < 0; ++i) shape[static_cast<int>(axes[i])] = weight.shape()[i];
+    return ops::reshape(weight, shape);
+  }
 
-  Ints axes_;     // counted from the front, in order
-  Shape spread_;  // the input's shape, with 1 on the other axes
+  Ints axis_;     // as it was given
+  int rank_ = 0;  // of the first input
+  Shape sizes_;
 };
 
 /// Batch, layer and group normalization, which learn a scale and an offset.
@@ -83,20 +93,19 @@ class Affine : public AlongAxes {
     return centred * ops::rsqrt(ops::mean(ops::square(centred), {axes, true}) + options_.epsilon);
   }
   Tensor scaled_and_shifted(Tensor x) const {
-    if (gamma_.defined()) x *= spread(gamma_);
-    if (beta_.defined()) x += spread(beta_);
+    if (gamma_.defined()) x *= spread(gamma_, x);
+    if (beta_.defined()) x += spread(beta_, x);
     return x;
   }
 
   /// Whether `fused` can stand in for the two above: the weights must span the last axes.
   bool can_fuse(const Tensor& x) const {
-    return axes_[0] == x.rank() - axes_.rank() && x.size() > 0 && !needs_composed_twin();
+    return axes_of(x.shape())[0] == x.rank() - sizes_.rank() && x.size() > 0 && !needs_composed_twin();
   }
   Tensor fused(const Tensor& x, Index cells, Index groups) const {
-    const Shape shape = x.shape().slice(-axes_.rank());
-    const Tensor gamma = gamma_.defined() ? Tensor(gamma_) : Tensor::full(shape, 1, x.dtype());
-    const Tensor beta = beta_.defined() ? Tensor(beta_) : Tensor::full(shape, 0, x.dtype());
-    const kernels::Grouping grouping{cells, groups, shape.size() / groups, options_.epsilon};
+    const Tensor gamma = gamma_.defined() ? Tensor(gamma_) : Tensor::full(sizes_, 1, x.dtype());
+    const Tensor beta = beta_.defined() ? Tensor(beta_) : Tensor::full(sizes_, 0, x.dtype());
+    const kernels::Grouping grouping{cells, groups, sizes_.size() / groups, options_.epsilon};
     const kernels::GroupNormalized result = kernels::group_norm(grouping, x, gamma, beta);
     return record(result.y, {x, gamma, beta},
                   [grouping, x, gamma, statistics = result.statistics](const Tensor& dy, Needs) {
@@ -120,8 +129,9 @@ class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
     field("momentum", options_.momentum);
     field("moving_mean_initializer", options_.moving_mean_initializer);
     field("moving_variance_initializer", options_.moving_variance_initializer);
+    if (field.reading() || synchronized_) field("synchronized", synchronized_);
     field.only("renorm", false);
-    for (const char* key : {"synchronized", "renorm_clipping", "renorm_momentum"}) field.ignore(key);
+    for (const char* key : {"renorm_clipping", "renorm_momentum"}) field.ignore(key);
     if (!(options_.momentum >= 0 && options_.momentum <= 1)) {
       fail("momentum must be from 0 to 1; received {}", options_.momentum);
     }
@@ -142,7 +152,7 @@ class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
     return ops::swapaxes(ops::block(swapped, block), options_.axis, -1);
   }
   std::optional<BlockPart> block_part() const override {
-    if (axes_ != Ints(spread_.rank() - 1)) return {};
+    if (!holds(axis_, rank_ - 1, rank_)) return {};
     return BlockPart{BlockPart::Stage::norm};
   }
   void fill_block(Tensor& /*x*/, ops::Block& block, bool training) const override {
@@ -152,6 +162,7 @@ class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
   }
 
  private:
+  bool synchronized_ = false;  // kept for Keras; in one process it changes nothing
   Variable moving_mean_;
   Variable moving_variance_;
 };
@@ -165,7 +176,7 @@ struct LayerNormalizationLayer final : Affine<LayerNormalizationOptions> {
     field.only("rms_scaling", false);
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    return can_fuse(x) ? fused(x, 1, 1) : scaled_and_shifted(standardized(x, axes_));
+    return can_fuse(x) ? fused(x, 1, 1) : scaled_and_shifted(standardized(x, axis_));
   }
 };
 
@@ -184,8 +195,7 @@ class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
   }
 
   void build(const Shape& input) override {
-    if (input.rank() < 2)
-      fail("the input needs a batch axis and one of channels; received the shape {}", input);
+    expect_samples(input);
     Affine::build(input);
     const Index channels = input[options_.axis];
     groups_ = options_.groups == -1 ? channels : options_.groups;
@@ -194,13 +204,19 @@ class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     const Shape& shape = x.shape();
-    const auto axis = static_cast<int>(axes_[0]);
+    expect_samples(shape);
+    const auto axis = static_cast<int>(axes_of(shape)[0]);
     const Shape grouped{shape[0], shape.slice(1, axis).size(), groups_, shape.slice(axis).size() / groups_};
     if (can_fuse(x)) return fused(x, grouped[1], groups_);
     return scaled_and_shifted(ops::reshape(standardized(ops::reshape(x, grouped), {1, 3}), shape));
   }
 
  private:
+  static void expect_samples(const Shape& input) {
+    if (input.rank() < 2)
+      fail("the input needs a batch axis and one of channels; received the shape {}", input);
+  }
+
   Index groups_ = 1;
 };
 
@@ -249,19 +265,16 @@ class NormalizationLayer final : public AlongAxes {
       if (broadcast_shapes(option, shape, values.shape()) != shape) {
         fail("{} must broadcast to {}; its shape is {}", option, shape, values.shape());
       }
-      Shape placed = Shape::filled(input.rank(), 1);
-      for (int axis = -values.rank(); axis < 0; ++axis)
-        placed[static_cast<int>(axes_[axis])] = values.shape()[axis];
-      return ops::reshape(ops::cast(values, dtype()), placed);
+      return ops::cast(values, dtype());
     };
     fixed_mean_ = fixed("mean", options_.mean);
     fixed_variance_ = fixed("variance", options_.variance);
   }
 
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    const Tensor mean = mean_.defined() ? spread(mean_) : fixed_mean_;
-    const Tensor stddev =
-        ops::maximum(ops::sqrt(mean_.defined() ? spread(variance_) : fixed_variance_), 1e-7);
+    const Tensor mean = spread(mean_.defined() ? Tensor(mean_) : fixed_mean_, x);
+    const Tensor variance = spread(mean_.defined() ? Tensor(variance_) : fixed_variance_, x);
+    const Tensor stddev = ops::maximum(ops::sqrt(variance), 1e-7);
     return options_.invert ? x * stddev + mean : (x - mean) / stddev;
   }
 
@@ -272,24 +285,30 @@ class NormalizationLayer final : public AlongAxes {
       fail("adapt needs samples along the first axis; received the shape {}", data.shape());
     }
     Ints others;
+    Shape kept = data.shape();
     for (int axis = 0; axis < data.rank(); ++axis) {
-      if (!holds(axes_, axis, data.rank())) others.push_back(axis);
+      if (holds(axis_, axis, data.rank())) continue;
+      others.push_back(axis);
+      kept[axis] = 1;
     }
     const Index rows = data.shape()[0];
     const Index step = ceil_div(Index{1} << 18, data.size() / rows);
     const auto average = [&](const auto& function) {
-      Tensor total = ops::zeros(spread_, DType::float64);
+      Tensor total = ops::zeros(kept, DType::float64);
       for (Index first = 0; first < rows; first += step) {
         const Tensor piece = ops::cast(data.rows(first, std::min(step, rows - first)), DType::float64);
         total += ops::sum(function(piece), {others, true});
       }
       return total / (data.size() / total.size());
     };
-    const Tensor mean = average([](const Tensor& x) { return x; });
+    // Measured from a feature's first value, a constant feature has no rounding error, so its variance is 0.
+    const Tensor origin = ops::cast(ops::slice(data, Shape::filled(data.rank(), 0), kept), DType::float64);
+    const Tensor mean = origin + average([&](const Tensor& x) { return x - origin; });
     const Tensor variance = average([&](const Tensor& x) { return ops::square(x - mean); });
     if (ops::min(ops::isfinite(variance)).item() == 0) fail("adapt received data that holds NaN or infinity");
     mean_.assign(ops::cast(ops::reshape(mean, mean_.shape()), dtype()));
-    variance_.assign(ops::cast(ops::reshape(variance, mean_.shape()), dtype()));
+    const Tensor stored = ops::cast(ops::reshape(variance, mean_.shape()), dtype());
+    variance_.assign(ops::where(ops::equal(stored, 0), 1, stored));
   }
 
  private:

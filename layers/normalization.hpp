@@ -88,7 +88,8 @@ struct NormalizationOptions {
 struct Normalization : Layer {
   explicit Normalization(const NormalizationOptions& options = {});
 
-  /// Takes the statistics from `data`, and builds the layer if need be.
+  /// Takes the statistics from `data`, and builds the layer if need be. A feature that never changes gets a
+  /// variance of 1, so that another value of it is not magnified later.
   void adapt(const Tensor& data) const;
 };
 

@@ -97,6 +97,38 @@ TEST_CASE("layer and group normalization use each sample's statistics") {
   CHECK(refuses([] { GroupNormalization(4)(Input({6})); }, {"groups", "6 channels", "4"}));
 }
 
+TEST_CASE("a constant feature is given a variance of 1") {
+  const Normalization layer;
+  layer.adapt(tensor({2, 2}, {0, 1, 0, 3}));
+  CHECK(close(layer(tensor({1, 2}, {1, 3})), {1, 1}));
+  CHECK(close(layer.get_weights()[1], {1, 1}));
+
+  const Normalization tenths({.axis = {}});  // their sum is rounded
+  tenths.adapt(Tensor::full({1001, 3}, 0.1, DType::float64));
+  CHECK(close(tenths(tensor({1, 1}, {2.1})), {2}));
+}
+
+TEST_CASE("a layer that works along axes takes inputs of another rank") {
+  const Tensor windows = noise({3, 5, 2}, 1);
+  const Tensor rows = ops::reshape(windows, {15, 2});
+  const Normalization adapted;
+  adapted.adapt(noise({10, 2}, 2));
+  for (const Layer& layer : std::vector<Layer>{adapted, Normalization({.mean = {1, 2}, .variance = 4}),
+                                               BatchNormalization(), LayerNormalization()}) {
+    const Tensor expected = ops::reshape(layer(rows), windows.shape());
+    CHECK(close(layer(windows), expected));
+    CHECK(layer(Input({5, 2})).shape() == Shape{None, 5, 2});
+    CHECK(refuses([&] { layer(noise({3, 2, 5}, 3)); }, {"size 2"}));
+  }
+
+  const Softmax second(1);
+  second(noise({2, 3, 4, 5}, 4));
+  CHECK(close(second(windows), ops::softmax(windows, 1)));
+  const Softmax last(1);
+  last(rows);
+  CHECK(refuses([&] { last(windows); }, {"built for 2 axes", "-1"}));
+}
+
 TEST_CASE("Normalization adapts to data") {
   const Normalization each;
   each.adapt(tensor({4, 2}, {1, 200, 3, 200, 1, 100, 3, 100}, DType::uint8));
