@@ -1,5 +1,6 @@
 #include "spool/layers/activation_layers.hpp"
 
+#include <cmath>
 #include <limits>
 
 #include "spool/autograd/ops.hpp"
@@ -35,6 +36,7 @@ struct ReLULayer final : Builtin<ReLUOptions> {
     field("negative_slope", options_.negative_slope, not_negative);
     field("threshold", options_.threshold, not_negative);
     not_negative("max_value", limit());
+    if (field.reading() && std::isinf(limit())) options_.max_value.reset();  // the same, and JSON can hold it
   }
   std::optional<BlockPart> block_part() const override {
     if (options_.threshold != 0) return {};

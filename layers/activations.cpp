@@ -5,6 +5,7 @@
 
 #include "spool/autograd/ops/pointwise.hpp"
 #include "spool/autograd/ops/reduce.hpp"
+#include "spool/layers/keras_object.hpp"
 #include "spool/layers/registry.hpp"
 #include "spool/tensor/names.hpp"
 
@@ -41,6 +42,15 @@ constexpr std::array named{
     Named{"log_softmax"},
 };
 
+ActivationFunction read_function(const Config& object) {
+  const std::string& name = keras_name(object);
+  if (name == "exp") return "exponential";
+  // Unlike the activation of that name, keras.ops.gelu approximates.
+  if (name == "gelu" && object["module"] == "keras.ops")
+    return ActivationFunction(kernels::Pointwise{Function::gelu_tanh});
+  return name;
+}
+
 }  // namespace
 
 ActivationFunction::ActivationFunction(std::string_view name) {
@@ -65,6 +75,7 @@ Config to_config(const ActivationFunction& activation) {
   if (!activation.name().empty()) return activation.name();
   const auto& [function, alpha, limit] = activation.pointwise();
   if (function == Function::elu) return keras_object("keras.layers", "ELU", Config::dict({{"alpha", alpha}}));
+  if (function == Function::gelu_tanh) return keras_object("keras.ops", "function", "gelu");
   if (function != Function::relu) fail("an activation without a name cannot be saved");
   return keras_object(
       "keras.layers", "ReLU",
@@ -76,8 +87,12 @@ void from_config(const Config& config, ActivationFunction& activation) {
     activation = config.is_null() ? ActivationFunction() : ActivationFunction(config.text());
     return;
   }
+  if (config["class_name"] == "function") {
+    activation = read_function(config);
+    return;
+  }
   const std::optional<BlockPart> part =
-      config["module"] == "keras.layers" ? deserialize_layer(config).base().block_part() : std::nullopt;
+      is_from_keras(config) ? deserialize_layer(config).base().block_part() : std::nullopt;
   if (!part || part->stage != BlockPart::Stage::none) {
     fail("spool does not support {}; make it a layer of its own, or use one of Keras's named activations",
          config);

@@ -21,6 +21,12 @@ void flatten(const Config& config, const Shape& shape, std::vector<double>& valu
   for (const Config& item : config.items()) flatten(item, shape.slice(1), values);
 }
 
+/// The number or the lists in one of Keras's arrays, or else `config` itself.
+const Config& unwrapped(const Config& config) {
+  const bool is_array = config["class_name"] == "__numpy__" || config["class_name"] == "__tensor__";
+  return is_array ? config["config"].at("value") : config;
+}
+
 }  // namespace
 
 Config::Config() = default;
@@ -187,8 +193,7 @@ void from_config(const Config& config, DType& dtype) { dtype = parse_dtype(confi
 void from_config(const Config& config, Tensor& tensor) {
   tensor = {};
   if (config.is_null()) return;
-  const bool is_array = config["class_name"] == "__numpy__" || config["class_name"] == "__tensor__";
-  const Config& lists = is_array ? config["config"].at("value") : config;
+  const Config& lists = unwrapped(config);
   Shape shape;
   for (const Config* row = &lists; row != nullptr && row->is_list();) {
     shape.push_back(std::ssize(row->items()));
@@ -212,8 +217,7 @@ void Fields::read(const Config& config, const List& list) {
   list(fields);
   for (std::size_t i = 0; i < keys.size(); ++i) {
     if (config.items()[i].is_null() || std::ranges::count(fields.taken_, keys[i]) > 0) continue;
-    fail("spool does not support the option {}={}; remove it in Keras and save again", keys[i],
-         config.items()[i]);
+    fail("spool does not support the option {}={}; make the model without it", keys[i], config.items()[i]);
   }
 }
 
@@ -227,7 +231,7 @@ void Fields::check(const List& list) {
 const Config* Fields::take(std::string_view key) {
   if (!reading() || !source_->contains(key)) return nullptr;
   taken_.emplace_back(key);
-  return &(*source_)[key];
+  return &unwrapped((*source_)[key]);
 }
 
 void Fields::only(std::string_view key, const Config& value, std::string_view remedy) {

@@ -87,7 +87,7 @@ class Config {
 inline constexpr int max_json_depth = 200;
 inline constexpr Index max_json_values = 2'000'000;
 
-/// What is past those limits is refused, both ways. So are Python's NaN and Infinity.
+/// What is past those limits is refused, both ways. Python's NaN and Infinity are read, but not written.
 Config parse_json(std::string_view text);
 std::string to_json(const Config& config);
 /// JSON on one line, cut short if it is long: for messages.

@@ -1,6 +1,7 @@
 // Config to and from JSON text. The JSON library is slow to compile, so it stays in this file.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -21,6 +22,33 @@ void check_count(std::string_view text) {
   if (count > max_json_values) fail("JSON may hold at most {} values", max_json_values);
 }
 
+/// Python writes these words for numbers, though JSON has none of them.
+constexpr std::array<std::pair<std::string_view, double>, 3> python_numbers{
+    {{"Infinity", INFINITY}, {"-Infinity", -INFINITY}, {"NaN", NAN}}};
+constexpr const char* number_key = "__python_number__";
+
+/// `text` with an object that holds its place in `python_numbers` for each such word outside a string.
+std::string wrap_python_numbers(std::string_view text) {
+  std::string wrapped;
+  bool in_string = false;
+  while (!text.empty()) {
+    const auto* number =
+        in_string ? python_numbers.end() : std::ranges::find_if(python_numbers, [&](const auto& entry) {
+          return text.starts_with(entry.first);
+        });
+    if (number != python_numbers.end()) {
+      wrapped += fmt::format(R"({{"{}":{}}})", number_key, number - python_numbers.begin());
+      text.remove_prefix(number->first.size());
+      continue;
+    }
+    if (text[0] == '"') in_string = !in_string;
+    const std::string_view next = text.substr(0, text[0] == '\\' ? 2 : 1);
+    wrapped += next;
+    text.remove_prefix(next.size());
+  }
+  return wrapped;
+}
+
 Config from_library(const Json& json, int depth) {
   check_depth(depth);
   if (json.is_boolean()) return json.get<bool>();
@@ -35,6 +63,9 @@ Config from_library(const Json& json, int depth) {
     return list;
   }
   if (json.is_null()) return {};
+  if (json.contains(number_key) && json[number_key].is_number_unsigned() &&
+      json[number_key] < python_numbers.size())
+    return python_numbers.at(json[number_key].get<std::size_t>()).second;
   std::vector<std::pair<std::string, Config>> entries;
   for (const auto& entry : json.items())
     entries.emplace_back(entry.key(), from_library(entry.value(), depth + 1));
@@ -70,7 +101,7 @@ Json to_library(const Config& config, bool for_file, int depth = 0) {
 
 Config parse_json(std::string_view text) try {
   check_count(text);
-  return from_library(Json::parse(text), 0);
+  return from_library(Json::parse(wrap_python_numbers(text)), 0);
 } catch (const Json::exception& error) {
   fail("invalid JSON: {:.300}", error.what());
 }

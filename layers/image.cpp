@@ -206,6 +206,7 @@ class RandomWarpLayer final : public RandomLayer {
     if (motion_ == Motion::translation) field.required("width_factor", *width_factor_, fraction);
     if (motion_ == Motion::zoom) field("width_factor", width_factor_, fraction);
     RandomLayer::fields(field);
+    if (motion_ == Motion::rotation) field.ignore("value_range");  // Keras 3.5 writes it, and never uses it
     field("fill_mode", fill_name_, in_lower_case);
     field("interpolation", interpolation_name_, in_lower_case);
     field("fill_value", fill_value_);

@@ -9,6 +9,7 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/random.hpp"
+#include "spool/layers/keras_object.hpp"
 #include "spool/layers/layer_state.hpp"
 #include "spool/tensor/locks.hpp"
 #include "spool/tensor/names.hpp"
@@ -152,7 +153,14 @@ Initializer::Initializer(std::string_view class_name, Config options)
     : object_(keras_object("keras.initializers", class_name, std::move(options))) {}
 
 Tensor Initializer::operator()(const Shape& shape, DType dtype) const {
-  return find_kind(object_.at("class_name").text()).make({shape, dtype, object_["config"]});
+  const Kind& kind = find_kind(keras_name(object_));
+  // Options are checked here and not on loading, where no initializer runs.
+  Fields::read(object_["config"], [](Fields& field) {
+    for (const char* key :
+         {"value", "mean", "stddev", "minval", "maxval", "scale", "mode", "distribution", "gain", "seed"})
+      field.ignore(key);
+  });
+  return kind.make({shape, dtype, object_["config"]});
 }
 
 void from_config(const Config& config, Initializer& initializer) {
@@ -162,14 +170,17 @@ void from_config(const Config& config, Initializer& initializer) {
     return;
   }
   initializer.object_ = config;
-  if (!config["config"].is_dict()) return;
+  if (!is_from_keras(config) || !config["config"].is_dict()) return;
   // Newer versions of Keras write null for options that older ones reject.
   std::vector<std::pair<std::string, Config>> given;
   const Config& options = config["config"];
   for (std::size_t i = 0; i < options.keys().size(); ++i) {
     if (!options.items()[i].is_null()) given.emplace_back(options.keys()[i], options.items()[i]);
   }
-  initializer.object_.set("config", Config::dict(std::move(given)));
+  const std::string& name = keras_name(config);  // older versions have a longer one for Orthogonal
+  initializer.object_ =
+      keras_object("keras.initializers", name == "OrthogonalInitializer" ? "Orthogonal" : name,
+                   Config::dict(std::move(given)));
 }
 
 namespace initializers {

@@ -4,6 +4,7 @@
 #include <typeindex>
 
 #include "spool/layers/builtin.hpp"
+#include "spool/layers/keras_object.hpp"
 #include "spool/layers/layer_state.hpp"
 
 namespace spool {
@@ -45,7 +46,7 @@ std::function<Layer()> find_registered(const Config& name) {
 Layer blank_layer(const Config& object) {
   const std::string& class_name = object["class_name"].text();
   // A Python class of the user's own may have the name of one of Keras's, and must not pass for it.
-  std::function<Layer()> make = object["module"] == "keras.layers" ? find_builtin(class_name) : nullptr;
+  std::function<Layer()> make = is_from_keras(object) ? find_builtin(class_name) : nullptr;
   if (!make) make = find_registered(object["registered_name"]);
   if (!make) make = find_registered(class_name);
   if (make) return make();
@@ -84,6 +85,11 @@ Config serialize_layer(const Layer& layer) {
     const std::string name = detail::registered_name(typeid(base));
     object.set("module", {});
     object.set("registered_name", name.empty() ? layer.class_name() : name);
+  }
+  if (layer.built() && detail::role_of(layer) == detail::Role::model && layer.class_name() == "Sequential") {
+    // Keras 3.16 leaves a Sequential unbuilt without this, even one that starts with an Input.
+    const Config& input = object["config"]["layers"].items().front();
+    object.set("build_config", Config::dict({{"input_shape", input["config"]["batch_shape"]}}));
   }
   return object;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/layers/keras_object.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool {
@@ -39,7 +40,7 @@ void from_config(const Config& config, Regularizer& regularizer) {
     regularizer = config.is_null() ? Regularizer() : Regularizer(config.text());
     return;
   }
-  find_name("the class", config.at("class_name").text(), {"L1", "L2", "L1L2"});
+  find_name("the class", keras_name(config), {"L1", "L2", "L1L2"});
   double l1 = 0;
   double l2 = 0;
   Fields::read(config.at("config"), [&](Fields& field) {

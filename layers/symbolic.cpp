@@ -8,10 +8,17 @@
 namespace spool {
 namespace {
 
+/// The dtype that carries an input of one of Keras's.
+DType carrier_of(const std::string& dtype) {
+  if (dtype == "bool") return DType::uint8;
+  const bool is_integer = dtype.starts_with("int") || dtype.starts_with("uint");
+  return is_integer && dtype != "uint8" ? DType::int32 : parse_dtype(dtype);
+}
+
 class InputLayer final : public layers::BuiltinLayer {
  public:
   InputLayer(const Shape& batch_shape, DType dtype, const std::string& name)
-      : BuiltinLayer("InputLayer", LayerOptions{name}), batch_shape_(batch_shape), dtype_(dtype) {
+      : BuiltinLayer("InputLayer", LayerOptions{name}), batch_shape_(batch_shape), dtype_(to_string(dtype)) {
     state().role = detail::Role::input;
   }
 
@@ -25,7 +32,7 @@ class InputLayer final : public layers::BuiltinLayer {
 
   void fields(Fields& field) override {
     field.required("batch_shape", batch_shape_);
-    field("dtype", dtype_);
+    field("dtype", dtype_, [](std::string_view, const std::string& name) { carrier_of(name); });
     for (const char* key : {"sparse", "ragged", "optional"}) field.only(key, false);
   }
 
@@ -33,11 +40,11 @@ class InputLayer final : public layers::BuiltinLayer {
   Shape output_shape(const Shape& /*input*/) const override { fail("starts a model, and takes no input"); }
 
   const Shape& batch_shape() const { return batch_shape_; }
-  DType data_dtype() const { return dtype_; }
+  DType data_dtype() const { return carrier_of(dtype_); }
 
  private:
   Shape batch_shape_;
-  DType dtype_;
+  std::string dtype_;  // as Keras names it
 };
 
 }  // namespace

@@ -133,6 +133,12 @@ double Loss::weight_of_part(double of_samples, double of_weight) const {
   return reduction_ == Reduction::mean_with_sample_weight ? of_weight : of_samples;
 }
 
+Tensor Loss::probabilities(const Tensor& logits) const {
+  // In float32, the sigmoid of a small logit would round to one half.
+  const Tensor wide = ops::cast(logits, DType::float64);
+  return kind_ == Kind::binary ? ops::sigmoid(wide) : ops::softmax(wide);
+}
+
 Tensor Loss::call(const Tensor& y_true, const Tensor& y_pred) const {
   return values(y_true, y_pred, parameters_.from_logits);
 }

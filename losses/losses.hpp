@@ -55,6 +55,13 @@ class Loss {
   /// Refuses targets that call() would refuse for predictions of this shape, in which None matches any size.
   void check_targets(const Tensor& y_true, const Shape& predicted) const;
 
+  /// Whether the predictions are logits.
+  bool from_logits() const { return parameters_.from_logits; }
+  /// The probabilities that such logits stand for, by a sigmoid or a softmax.
+  Tensor probabilities(const Tensor& logits) const;
+  /// Whether the predictions must be probabilities.
+  bool takes_probabilities() const { return kind_ <= Kind::binary && !from_logits(); }
+
   const std::string& name() const { return name_; }
   /// Whether a name stands for a loss.
   static bool is_name(std::string_view name);

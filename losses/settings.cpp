@@ -1,5 +1,6 @@
 // The names and options of the losses, and their form in a file.
 
+#include "spool/layers/keras_object.hpp"
 #include "spool/losses/losses.hpp"
 #include "spool/tensor/names.hpp"
 
@@ -74,6 +75,7 @@ void Loss::fields(Fields& field) {
   if (kind_ <= Kind::binary) field("from_logits", parameters_.from_logits);
   if (kind_ == Kind::categorical || kind_ == Kind::binary)
     field("label_smoothing", parameters_.label_smoothing);
+  if (kind_ == Kind::sparse) field.only("label_smoothing", 0);
   if (kind_ == Kind::huber) field("delta", parameters_.delta);
   field.only("axis", -1);
   field.ignore("dtype");
@@ -88,8 +90,8 @@ Config to_config(const Loss& loss) {
 
 Loss loss_from_config(const Config& config) {
   if (config.is_text()) return config.text();
-  if (config["class_name"] == "function") return config.at("config").text();
-  Loss loss(config.at("class_name").text());
+  Loss loss(keras_name(config));
+  if (config["class_name"] == "function") return loss;
   Fields::read(config.at("config"), [&](Fields& field) { loss.fields(field); });
   return loss;
 }

@@ -9,6 +9,9 @@ namespace spool::metrics {
 /// `part / whole`, or 0 if there is no whole.
 inline double share(double part, double whole) { return whole == 0 ? 0 : part / whole; }
 
+/// No other threshold can tell probabilities apart in a useful way, so one such as 0 is meant for logits.
+inline bool is_probability(double threshold) { return threshold > 0 && threshold < 1; }
+
 /// Lists the options of any of them.
 template <class Options>
 void list_options(Fields& field, Options& options) {
@@ -17,9 +20,11 @@ void list_options(Fields& field, Options& options) {
   if constexpr (std::same_as<Options, BinaryAccuracyOptions>) field("threshold", options.threshold);
   if constexpr (std::same_as<Options, TopKOptions>) field("k", options.k);
   if constexpr (std::same_as<Options, ThresholdOptions>) {
-    std::optional<double> threshold = options.thresholds;  // Keras writes null for the default
+    Config threshold = options.thresholds;  // Keras writes null for the default, and takes a list too
     field("thresholds", threshold);
-    options.thresholds = threshold.value_or(options.thresholds);
+    if (threshold.is_list() && threshold.items().size() == 1) threshold = threshold.items()[0];
+    if (!threshold.is_null())
+      options.thresholds = in_context([] { return "thresholds"; }, [&] { return threshold.number(); });
     field("class_id", options.class_id);
   }
   if constexpr (std::same_as<Options, AUCOptions>) {

@@ -39,6 +39,7 @@ class TrueShare : public Formula {
   }
 
   std::optional<bool> higher_is_better() const override { return true; }
+  bool takes_probabilities(const Shape& /*predicted*/) const override { return is_probability(threshold_); }
   std::size_t total_count() const override { return 2; }
   double result(std::span<const double> totals) const override { return share(totals[0], totals[1]); }
 
@@ -76,6 +77,7 @@ class Area : public Formula {
   }
 
   std::optional<bool> higher_is_better() const override { return true; }
+  bool takes_probabilities(const Shape& /*predicted*/) const override { return !options_.from_logits; }
   std::size_t total_count() const override {
     return 2 * static_cast<std::size_t>(options_.num_thresholds - 1);
   }

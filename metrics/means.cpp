@@ -18,12 +18,15 @@ enum class Targets { numbers, one_hot };
 /// Each sample counts once, however many values it has.
 class Mean : public Formula {
  public:
-  Mean(Values values, std::optional<bool> higher_is_better)
-      : values_(std::move(values)), higher_is_better_(higher_is_better) {}
+  Mean(Values values, std::optional<bool> higher_is_better, bool takes_probabilities = false)
+      : values_(std::move(values)),
+        higher_is_better_(higher_is_better),
+        takes_probabilities_(takes_probabilities) {}
 
   std::size_t total_count() const override { return 2; }
   double result(std::span<const double> totals) const override { return share(totals[0], totals[1]); }
   std::optional<bool> higher_is_better() const override { return higher_is_better_; }
+  bool takes_probabilities(const Shape& /*predicted*/) const override { return takes_probabilities_; }
 
   void add(std::span<double> totals, Name name, const Tensor& y_true, const Tensor& y_pred,
            const Tensor& sample_weight) const override {
@@ -43,6 +46,7 @@ class Mean : public Formula {
  private:
   Values values_;
   std::optional<bool> higher_is_better_;
+  bool takes_probabilities_;
 };
 
 class RootMean : public Mean {
@@ -81,17 +85,33 @@ Tensor class_matches(Name name, const Tensor& y_true, const Tensor& y_pred, Targ
   return ops::equal(true_classes(name, y_true, y_pred, targets), ops::argmax(y_pred, {.axis = -1}));
 }
 
+FormulaPointer binary_accuracy(double threshold) {
+  const auto matches = [=](Name name, const Tensor& y_true, const Tensor& y_pred) {
+    return binary_matches(name, y_true, y_pred, threshold);
+  };
+  return std::make_shared<Mean>(matches, true, is_probability(threshold));
+}
+
+bool is_one_output(const Shape& predicted) { return predicted.rank() <= 1 || predicted[-1] == 1; }
+
 Tensor any_matches(Name name, const Tensor& y_true, const Tensor& y_pred) {
-  if (y_pred.rank() == 1 || y_pred.shape()[-1] == 1)
+  if (is_one_output(y_pred.shape()))
     return binary_matches(name, y_true, y_pred, BinaryAccuracyOptions().threshold);
   const bool numbers = losses::are_labels(y_true, y_pred.shape());
   return class_matches(name, y_true, y_pred, numbers ? Targets::numbers : Targets::one_hot);
 }
 
+struct AnyAccuracy : Mean {
+  AnyAccuracy() : Mean(any_matches, true) {}
+  bool takes_probabilities(const Shape& predicted) const override { return is_one_output(predicted); }
+};
+
 Tensor top_k_matches(Name name, const Tensor& y_true, const Tensor& y_pred, Targets targets, Index k) {
   const Tensor classes = ops::expand_dims(true_classes(name, y_true, y_pred, targets), -1);
-  // Counting the classes that it beats or ties, rather than those that beat it, makes a NaN lose.
-  const Tensor beaten = ops::sum(y_pred <= ops::take_along_axis(y_pred, classes, -1), {.axis = -1});
+  const Tensor own = ops::take_along_axis(y_pred, classes, -1);
+  const Tensor loses_ties = ops::arange(y_pred.shape()[-1]) >= classes;  // as in argmax, the first wins
+  // Counting the target and the classes behind it, rather than those ahead, makes a NaN lose.
+  const Tensor beaten = ops::sum(ops::where(loses_ties, y_pred <= own, y_pred < own), {.axis = -1});
   return beaten > std::max<Index>(0, y_pred.shape()[-1] - k);
 }
 
@@ -102,13 +122,15 @@ Metric top_k(Name class_name, const TopKOptions& options, Targets targets) {
 
 }  // namespace
 
-Metric any_accuracy(std::string_view name) { return {accuracy(any_matches), std::string(name), name}; }
+Metric any_accuracy(std::string_view name) {
+  return {std::make_shared<AnyAccuracy>(), std::string(name), name};
+}
 
 Metric mean_of(const losses::Loss& loss) {
   const Config object = to_config(loss);
   const std::string& class_name = object["class_name"].text();
   if (class_name == "function") return {std::make_shared<Mean>(values_of(loss), std::nullopt), loss.name()};
-  const auto formula = std::make_shared<Mean>(values_of(loss), false);
+  const auto formula = std::make_shared<Mean>(values_of(loss), false, loss.takes_probabilities());
   if (class_name == "Huber") return {formula, loss.name(), object};
 
   // For the other losses Keras has a metric of the same class name, without the reduction.
@@ -126,7 +148,7 @@ CategoricalAccuracy::CategoricalAccuracy(const MetricOptions& options)
     : Metric(built_in("CategoricalAccuracy", options, accuracy(class_matches, Targets::one_hot))) {}
 
 BinaryAccuracy::BinaryAccuracy(const BinaryAccuracyOptions& options)
-    : Metric(built_in("BinaryAccuracy", options, accuracy(binary_matches, options.threshold))) {}
+    : Metric(built_in("BinaryAccuracy", options, binary_accuracy(options.threshold))) {}
 
 SparseTopKCategoricalAccuracy::SparseTopKCategoricalAccuracy(const TopKOptions& options)
     : Metric(top_k("SparseTopKCategoricalAccuracy", options, Targets::numbers)) {}

@@ -1,3 +1,4 @@
+#include "spool/layers/keras_object.hpp"
 #include "spool/metrics/built_in.hpp"
 #include "spool/tensor/names.hpp"
 
@@ -69,10 +70,10 @@ void Metric::add_to(std::span<double> totals, const Tensor& y_true, const Tensor
 
 Metric metric_from_config(const Config& config) {
   if (config.is_text()) return config.text();
-  const std::string& class_name = config.at("class_name").text();
-  if (class_name == "function") return config.at("config").text();
-  if (losses::Loss::is_name(class_name)) return losses::loss_from_config(config);
-  return find_metric(class_name).load(config.at("config"));
+  const std::string& name = keras_name(config);
+  if (config["class_name"] == "function") return name;
+  if (losses::Loss::is_name(name)) return losses::loss_from_config(config);
+  return find_metric(name).load(config.at("config"));
 }
 
 }  // namespace spool::metrics

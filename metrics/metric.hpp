@@ -26,6 +26,9 @@ class Formula {
   virtual double result(std::span<const double> totals) const = 0;
   /// Nothing if it is not known.
   virtual std::optional<bool> higher_is_better() const { return {}; }
+  /// Whether it reads predictions of this shape as probabilities. A model whose loss is `from_logits` then
+  /// gives it those in place of its outputs.
+  virtual bool takes_probabilities(const Shape& /*predicted*/) const { return false; }
 };
 
 using FormulaPointer = std::shared_ptr<const Formula>;

@@ -1,5 +1,8 @@
 #pragma once
 
+// In a model whose loss is `from_logits`, a threshold between 0 and 1 applies to the probabilities that the
+// logits stand for. Any other, such as 0, applies to the logits.
+
 #include "spool/metrics/metric.hpp"
 
 namespace spool::metrics {
@@ -18,7 +21,7 @@ class CategoricalAccuracy : public Metric {
 
 struct BinaryAccuracyOptions {
   std::string name{};
-  double threshold = 0.5;  ///< 0 for logits
+  double threshold = 0.5;
 };
 
 /// How often `prediction > threshold` equals the target.
@@ -32,7 +35,7 @@ struct TopKOptions {
   std::string name{};
 };
 
-/// How often fewer than `k` classes have a larger prediction than the target's class number.
+/// How often the target's class number is among the `k` largest predictions. Of equals, the first is larger.
 class SparseTopKCategoricalAccuracy : public Metric {
  public:
   explicit SparseTopKCategoricalAccuracy(const TopKOptions& options = {});

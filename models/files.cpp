@@ -172,7 +172,9 @@ std::string metadata() {
     const auto no_fork = detail::delay_forks();
     return fmt::format("{:%Y-%m-%d@%H:%M:%S}", fmt::gmtime(std::time(nullptr)));
   }();
-  return to_json(Config::dict({{"keras_version", "3.8.0"}, {"date_saved", date}, {"saved_by", "spool"}}));
+  Config entries = spool_metadata();
+  entries.set("date_saved", date);
+  return to_json(entries);
 }
 
 }  // namespace

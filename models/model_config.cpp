@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <map>
+#include <sstream>
 #include <unordered_map>
+#include <unordered_set>
 
+#include "spool/layers/keras_object.hpp"
 #include "spool/layers/layer_state.hpp"
 #include "spool/layers/operation.hpp"
 #include "spool/layers/registry.hpp"
@@ -70,8 +73,10 @@ class GraphWriter {
     for (const Layer& layer : graph_.layers) {
       Config nodes = Config::list();
       for (const Graph::Node* node : uses_.at(&layer.base())) {
-        if (!node->inputs.empty())
-          nodes.push_back(Config::dict({{"args", arguments(*node)}, {"kwargs", Config::dict()}}));
+        if (node->inputs.empty()) continue;
+        Config keywords = Config::dict();
+        if (node->training.has_value()) keywords.set("training", *node->training);
+        nodes.push_back(Config::dict({{"args", arguments(*node)}, {"kwargs", keywords}}));
       }
       Config entry = entry_of(layer, graph_id);
       entry.set("name", layer.name());
@@ -126,6 +131,35 @@ class GraphWriter {
   std::vector<Index> use_numbers_;
 };
 
+/// Major and minor.
+using Version = std::pair<int, int>;
+
+/// A file that does not name its version is read as the first of Keras 3.
+Version version_in(const Config& metadata) {
+  const Config& name = metadata["keras_version"];
+  if (name.is_null()) return {3, 0};
+  Version version;
+  char dot = 0;
+  std::istringstream text(name.text());
+  text.imbue(std::locale::classic());
+  if (!(text >> version.first >> dot >> version.second))
+    fail("keras_version must be like 3.16.0; received {}", name);
+  return version;
+}
+
+[[noreturn]] void refuse_keras_2() {
+  fail(
+      R"(was saved by Keras 2, whose format differs. Load it in Keras 2, and call model.save("model.h5"). In Keras 3, )"
+      R"(call keras.models.load_model("model.h5", compile=False) or, if that fails, build the model again and call )"
+      R"(load_weights("model.h5"). Then save it as "model.keras")");
+}
+
+/// Whether `config` is null, or holds nothing else however it is nested.
+bool is_all_null(const Config& config) {
+  return config.is_null() ||
+         ((config.is_list() || config.is_dict()) && std::ranges::all_of(config.items(), is_all_null));
+}
+
 /// The tensors among a node's arguments, however they are nested.
 void find_tensors(const Config& arguments, std::vector<const Config*>& references) {
   if (is_tensor(arguments)) return references.push_back(&arguments["config"].at("keras_history"));
@@ -138,17 +172,20 @@ void find_tensors(const Config& arguments, std::vector<const Config*>& reference
 
 /// The references to the tensors that a use of `layer` reads.
 std::vector<const Config*> inputs_of(const Layer& layer, const Config& node) {
-  if (!node.is_dict())
-    fail("is connected in the format of Keras 2; open the file in Keras 3 and save it again");
+  if (!node.is_dict()) refuse_keras_2();
   std::vector<const Config*> references;
   for (const Config& argument : node.at("args").items()) {
     if (role_of(layer) != Role::operation || is_tensor(argument)) find_tensors(argument, references);
   }
-  // A model's own training flag overrides that of a node, so false, which Keras writes unasked, does nothing.
-  Fields::read(node.at("kwargs"), [&](Fields& field) {
-    field.only("training", false, "Leave the argument out, and call the model with training=true");
-    field.only("mask", Config::list(std::vector<Config>(references.size())), "Masks are not supported");
-  });
+  const Config& keywords = node.at("kwargs");
+  for (const std::string& key : keywords.keys()) {
+    if (key == "training" || is_all_null(keywords[key])) continue;
+    if (key == "mask") fail("spool does not support masks");
+    // Only the Python class knows the order of several, so one alone can be taken: `layer(inputs=x)`.
+    if (!references.empty())
+      fail("spool passes a layer its inputs as one argument; received also {}={}", key, keywords[key]);
+    find_tensors(keywords[key], references);
+  }
   return references;
 }
 
@@ -173,13 +210,15 @@ Layer read_operation(const Config& entry) {
 /// can describe a vast one.
 struct Part {
   Layer layer;
-  Index work = 1;  ///< the uses of layers in it, and the tensors that they read
+  Index work = 1;                   ///< the uses of layers in it, and the tensors that they read
+  std::optional<bool> last_mode{};  ///< of the last call in it that fixes one
 };
 
 /// One use of a layer in a Functional model.
 struct Use {
   const Part* part;
   std::vector<const Config*> inputs{};
+  CallOptions options{};
   std::vector<SymbolicTensor> outputs{};  ///< empty until it is connected
   std::vector<Use*> followers{};
   std::size_t awaited = 0;  ///< the uses that it follows and that are not connected yet
@@ -232,27 +271,86 @@ void connect_uses(ListedLayers& layers) {
     std::vector<SymbolicTensor> inputs;
     for (const Config* input : use.inputs) inputs.push_back(tensor_of(layers, *input));
     const Layer& layer = use.part->layer;
-    use.outputs =
-        role_of(layer) == Role::input ? std::vector{detail::input_tensor(layer)} : layer.call(inputs);
+    use.outputs = role_of(layer) == Role::input ? std::vector{detail::input_tensor(layer)}
+                                                : layer.call(inputs, use.options);
     for (Use* follower : use.followers) {
       if (--follower->awaited == 0) ready.push_back(follower);
     }
   }
 }
 
+/// The uses that `outputs` depend on, each after those that it reads, found depth first.
+std::vector<Use*> uses_behind(ListedLayers& layers, const std::vector<Use*>& outputs) {
+  std::vector<Use*> order;
+  std::unordered_set<const Use*> seen;
+  std::vector<std::pair<Use*, std::size_t>> path;  // each with the number of its inputs that were followed
+  for (Use* output : outputs) {
+    if (seen.insert(output).second) path.emplace_back(output, 0);
+    while (!path.empty()) {
+      auto& [use, followed] = path.back();
+      if (followed == use->inputs.size()) {
+        order.push_back(use);
+        path.pop_back();
+      } else if (Use* input = &use_of(layers, *use->inputs[followed++]); seen.insert(input).second) {
+        path.emplace_back(input, 0);
+      }
+    }
+  }
+  return order;
+}
+
+/// The order in which Keras runs those uses: the furthest from the outputs first, and equals as it met them.
+std::vector<Use*> running_order(ListedLayers& layers, const std::vector<Use*>& outputs) {
+  std::vector<Use*> order;
+  std::unordered_map<const Use*, Index> depths;
+  std::unordered_map<const Part*, Index> layer_depths;
+  const auto deepen = [&](Use* use, Index depth) {
+    const auto [at, is_new] = depths.try_emplace(use, depth);
+    if (is_new) order.push_back(use);
+    return at->second = std::max(at->second, depth);
+  };
+  const std::vector<Use*> uses = uses_behind(layers, outputs);
+  for (auto use = uses.rbegin(); use != uses.rend(); ++use) {
+    Index& depth = layer_depths[(*use)->part];
+    depth = deepen(*use, depth);
+    for (const Config* input : (*use)->inputs) deepen(&use_of(layers, *input), depth + 1);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](const Use* use) { return depths.at(use); });
+  return order;
+}
+
+/// In Keras, a call's mode also holds for all calls that run after it. Fixes theirs, and returns the last.
+std::optional<bool> carry_modes_on(ListedLayers& layers, const Config& output_layout) {
+  std::vector<Use*> outputs;
+  map_references(output_layout, [&](const Config& reference) {
+    outputs.push_back(&use_of(layers, reference, true));
+    return reference;
+  });
+  std::optional<bool> mode;
+  for (Use* use : running_order(layers, outputs)) {
+    if (use->options.training.has_value()) mode = use->options.training;
+    if (role_of(use->part->layer) != Role::operation) use->options.training = mode;
+    if (use->part->last_mode.has_value()) mode = use->part->last_mode;
+  }
+  return mode;
+}
+
 class Reader {
  public:
+  /// Before 3.16, Keras writes `training` into a node unasked, and the model's own mode overrides it.
+  Reader(Version version, bool saved_by_spool)
+      : nodes_fix_modes_(version >= Version{3, 16}), modes_carry_on_(nodes_fix_modes_ && !saved_by_spool) {}
+
   Part read(const Config& entry) {
     const std::string& class_name = entry.at("class_name").text();
-    if (!entry.contains("module")) fail("is in the format of Keras 2; open it in Keras 3 and save it again");
+    if (!entry.contains("module")) refuse_keras_2();
     const std::string module = entry["module"].is_null() ? "" : entry["module"].text();
     if (module.starts_with("keras.src.ops.") || module.starts_with("keras.ops"))
       return {read_operation(entry)};
 
     const Config& id = entry[entry.contains(graph_id) ? graph_id : chain_id];
     if (!id.is_null() && shared_.contains(id.integer())) return shared_.at(id.integer());
-    const bool is_model =
-        module.starts_with("keras") && (class_name == "Sequential" || class_name == "Functional");
+    const bool is_model = is_from_keras(entry) && (class_name == "Sequential" || class_name == "Functional");
     Part part = is_model ? read_model(entry.at("config"), class_name == "Sequential")
                          : Part{deserialize_layer(entry)};
     if (!id.is_null()) shared_.emplace(id.integer(), part);
@@ -275,6 +373,7 @@ class Reader {
       const Part part = read(entry);
       count(model, part.work + 1);
       chain.push_back(part.layer);
+      if (part.last_mode.has_value()) model.last_mode = part.last_mode;
     }
     model.layer.as<Network>()->append(chain);
   }
@@ -291,9 +390,12 @@ class Reader {
       for (const Config& node : entry.at("inbound_nodes").items()) {
         uses.push_back(
             {&part, detail::in_layer(part.layer.base(), [&] { return inputs_of(part.layer, node); })});
+        const Config& training = node["kwargs"]["training"];
+        if (nodes_fix_modes_ && !training.is_null()) uses.back().options.training = training.boolean();
         count(model, part.work + std::ssize(uses.back().inputs));
       }
     }
+    if (modes_carry_on_) model.last_mode = carry_modes_on(layers, config.at("output_layers"));
     connect_uses(layers);
     const auto ends = [&](const char* key, Config& layout) {
       std::vector<SymbolicTensor> tensors;
@@ -315,6 +417,8 @@ class Reader {
       fail("a model may use layers at most {} times", max_layer_calls);
   }
 
+  bool nodes_fix_modes_;
+  bool modes_carry_on_;
   std::map<Index, Part> shared_;
   Index work_ = 0;
 };
@@ -337,7 +441,11 @@ Config graph_config(const Network& network) {
                        {"output_layers", writer.ends(graph.outputs, network.output_layout)}});
 }
 
-Model deserialize_model(const Config& object, const Config& /*metadata*/) {
+Config spool_metadata() { return Config::dict({{"keras_version", "3.16.0"}, {"saved_by", "spool"}}); }
+
+Model deserialize_model(const Config& object, const Config& metadata) {
+  const Version version = version_in(metadata);
+  if (version.first < 3) refuse_keras_2();
   const Config& class_name = object["class_name"];
   if (class_name != "Sequential" && class_name != "Functional") {
     fail(
@@ -345,9 +453,9 @@ Model deserialize_model(const Config& object, const Config& /*metadata*/) {
         "describe their layers: rebuild it as one of those in Keras",
         class_name);
   }
-  return Model(Reader().read(object).layer);
+  return Model(Reader(version, metadata["saved_by"] == "spool").read(object).layer);
 }
 
-Model clone_model(const Model& model) { return deserialize_model(serialize_layer(model), {}); }
+Model clone_model(const Model& model) { return deserialize_model(serialize_layer(model), spool_metadata()); }
 
 }  // namespace spool

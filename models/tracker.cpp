@@ -19,9 +19,9 @@ Tracker::Tracker(const CompileOptions& options, const std::vector<std::string>& 
       const std::string prefix = several ? output_names[output] + "_" : "";
       if (several && !weighted && options.loss[output]) loss_names_[output] = unique(prefix + "loss");
       for (const metrics::Metric& metric : (weighted ? options.weighted_metrics : options.metrics)[output]) {
-        const bool twin = weighted && taken.contains(prefix + metric.name());
-        const std::string name = unique(prefix + (twin ? "weighted_" : "") + metric.name());
-        metrics_.push_back({name, output, metric, weighted, count_});
+        const bool repeats = weighted && taken.contains(prefix + metric.name());
+        const std::string name = unique(prefix + (repeats ? "weighted_" : "") + metric.name());
+        metrics_.push_back({name, output, metric, options.loss[output], weighted, count_});
         count_ += metric.formula().total_count();
       }
     }
@@ -38,7 +38,10 @@ void Tracker::add(Totals& totals, const Model& model, const Batch& batch, const 
   for (const Entry& entry : metrics_) {
     Tensor& y_pred = predictions[entry.output];
     if (!y_pred.defined()) y_pred = model.output_activation(entry.output)(scores.logits[entry.output]);
-    entry.metric.add_to(entry.part_of(totals), batch.y[entry.output], y_pred,
+    const bool converts =
+        entry.loss && entry.loss->from_logits() && entry.metric.formula().takes_probabilities(y_pred.shape());
+    entry.metric.add_to(entry.part_of(totals), batch.y[entry.output],
+                        converts ? entry.loss->probabilities(y_pred.detached()) : y_pred,
                         entry.weighted ? batch.sample_weight : Tensor());
   }
 }

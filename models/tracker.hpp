@@ -4,7 +4,7 @@
 
 namespace spool {
 
-/// The losses of a batch. Those of one replica's part are its terms in the losses of the whole.
+/// A batch's outputs and losses. Each replica's losses are scaled so that they add up to the whole batch's.
 struct Scores {
   std::vector<Tensor> logits;  ///< The outputs, short of a final softmax or sigmoid
   std::vector<Tensor> losses;  ///< Each output's, before its loss weight; undefined if it has none
@@ -35,6 +35,7 @@ class Tracker {
     std::string name;
     std::size_t output;
     metrics::Metric metric;
+    std::optional<losses::Loss> loss;  ///< The output's, which says whether it gives logits
     bool weighted;
     std::size_t first;
 

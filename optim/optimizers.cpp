@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "spool/kernels/optimizer.hpp"
+#include "spool/layers/keras_object.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::optim {
@@ -103,6 +104,9 @@ template <class Class, class Options>
 Optimizer load(const Config& config) {
   Options options;
   Fields::read(config, [&](Fields& field) { list_options(field, options); });
+  for (std::optional<double>* limit : {&options.clipnorm, &options.clipvalue, &options.global_clipnorm}) {
+    if (*limit == INFINITY) limit->reset();  // the same, and JSON can hold it
+  }
   return Class(options);
 }
 
@@ -330,7 +334,7 @@ Config to_config(const Optimizer& optimizer) {
 }
 
 void from_config(const Config& config, Optimizer& optimizer) {
-  optimizer = config.is_text() ? config.text() : load(config.at("class_name").text(), config.at("config"));
+  optimizer = config.is_text() ? config.text() : load(keras_name(config), config.at("config"));
 }
 
 }  // namespace spool::optim

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "spool/layers/keras_object.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::optim {
@@ -100,7 +101,7 @@ void from_config(const Config& config, LearningRate& rate) {
   }
   const Config& options = config.at("config");
   switch (find_name(
-      "schedule", config.at("class_name").text(),
+      "schedule", keras_name(config),
       {ExponentialDecay::class_name, CosineDecay::class_name, PiecewiseConstantDecay::class_name})) {
     case 0: rate = load(options, ExponentialDecay(1, 1, 1)); break;
     case 1: rate = load(options, CosineDecay(1, 1)); break;

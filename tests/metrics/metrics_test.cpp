@@ -72,9 +72,18 @@ TEST_CASE("accuracy is binary, sparse or categorical as the shapes suggest") {
   CHECK(measure("accuracy", ops::reshape(labels, {1, 2, 2}), ops::reshape(two, {1, 2, 2, 2})) == 0.75);
 }
 
-TEST_CASE("in top-k a tie counts for the target, and NaN against it") {
+TEST_CASE("in top-k a tie goes to the first class, and NaN loses") {
   const Tensor label = tensor({1}, {1});
-  CHECK(measure(SparseTopKCategoricalAccuracy({.k = 1}), label, tensor({1, 3}, {2, 2, 1})) == 1);
+  CHECK(measure(SparseTopKCategoricalAccuracy({.k = 1}), label, tensor({1, 3}, {2, 2, 1})) == 0);
+  const Tensor equal = ops::ones({4, 4});
+  const Tensor one_hot = tensor({4, 4}, {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1});
+  for (const Index k : {1, 2, 3, 4}) {
+    const double share = static_cast<double>(k) / 4;
+    CHECK(measure(SparseTopKCategoricalAccuracy({.k = k}), tensor({4}, {0, 1, 2, 3}), equal) == share);
+    CHECK(measure(TopKCategoricalAccuracy({.k = k}), one_hot, equal) == share);
+  }
+  CHECK(measure(SparseTopKCategoricalAccuracy({.k = 2}), label, tensor({1, 3}, {0, 0, 1})) == 0);
+  CHECK(measure(SparseTopKCategoricalAccuracy({.k = 2}), label, tensor({1, 3}, {1, 0, 0})) == 1);
   CHECK(measure(SparseTopKCategoricalAccuracy({.k = 5}), label, tensor({1, 3}, {2, 0, 1})) == 1);
   CHECK(measure(SparseTopKCategoricalAccuracy({.k = 5}), label, tensor({1, 3}, {2, NAN, 1})) == 0);
 }

@@ -219,7 +219,7 @@ TEST_CASE("what spool lacks is refused by name") {
 
   const fs::path graph = fixtures / "keras-3.15/graph.keras";
   CHECK(refused(R"("class_name": "Negative")", R"("class_name": "Cumsum")", {"Cumsum", "keras.ops"}, graph));
-  CHECK(refused(R"("training": false)", R"("training": true)", {"chain", "training"}, graph));
+  CHECK(refused(R"("training": false)", R"("mode": true)", {"chain", "mode"}, graph));
   CHECK(refused(R"(["shared", 0, 0])", R"(["shared", 1, 0])", {"depends on itself"}, graph));
   CHECK(refused(R"(["side", 0, 0])", R"(["nowhere", 0, 0])", {"nowhere"}, graph));
 }
