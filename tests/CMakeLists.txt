@@ -42,4 +42,10 @@ if(TARGET spool::mpi)
   endforeach()
 endif()
 
+# spool's side of scripts/test-keras.
+add_executable(keras_partner EXCLUDE_FROM_ALL keras/partner.cpp)
+target_link_libraries(keras_partner PRIVATE spool::spool)
+target_compile_options(keras_partner PRIVATE -O0)
+spool_add_warnings(keras_partner)
+
 add_subdirectory(fuzz)
