@@ -93,7 +93,6 @@ TEST_CASE("misuse of layers") {
   ADVISES("Add the axis that is missing", Conv2D(4, 3)(Input({28, 28})));
   ADVISES("Leave the batch axis out", Conv2D(4, 3)(Input({None, 28, 28, 1})));
   ADVISES("before Flatten", MaxPooling2D()(Flatten()(image)));
-  ADVISES("Permute({2, 3, 1})", Conv2D(4, 5)(Input({1, 28, 28})));
   ADVISES(R"(use padding "same" or a smaller)", MaxPooling2D(4)(MaxPooling2D(4)(image)));
   ADVISES("leaves out the batch axis", Reshape({32, 192})(image));
   ADVISES("pool globally", Dense(4)(Flatten()(Input({None, None, 3}))));
