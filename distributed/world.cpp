@@ -2,7 +2,9 @@
 
 #include <mpi.h>
 #include <sched.h>
+#include <unistd.h>
 
+#include <barrier>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -33,6 +35,28 @@ void wait_for(MPI_Request& request) {
   for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;) {
     if (steady_clock::now() - start > 1ms) std::this_thread::sleep_for(100us);
   }
+}
+
+int thread_level() {
+  int level = 0;
+  MPI_Query_thread(&level);
+  return level;
+}
+
+/// Whether this is the thread that started MPI.
+bool is_main_thread() {
+  int is_main = 0;
+  MPI_Is_thread_main(&is_main);
+  return is_main != 0;
+}
+
+void require_permitted_thread() {
+  if (thread_level() >= MPI_THREAD_SERIALIZED || is_main_thread()) return;
+  fail(
+      "MPI runs at {}, which lets only the thread that started it make calls. Use the replicas on that "
+      "thread, "
+      "or call MPI_Init_thread with MPI_THREAD_SERIALIZED",
+      thread_level() == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE" : "MPI_THREAD_FUNNELED");
 }
 
 /// No values travel until all ranks have met and found that they are at the same task. A rank that fails or
@@ -125,11 +149,9 @@ class MpiLink : public Replicas::Link {
   int neighbours() const {
     MPI_Comm machine = MPI_COMM_NULL;
     MPI_Comm_split_type(ranks_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
-    cpu_set_t own{};
-    sched_getaffinity(0, sizeof own, &own);
     std::array<int, CPU_SETSIZE> allowed{};
     std::array<int, CPU_SETSIZE> users{};
-    for (std::size_t core = 0; core < allowed.size(); ++core) allowed[core] = CPU_ISSET(core, &own) ? 1 : 0;
+    for (const int core : kernels::process_cores()) allowed.at(static_cast<std::size_t>(core)) = 1;
     MPI_Allreduce(allowed.data(), users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, machine);
     MPI_Comm_free(&machine);
     int most = 1;
@@ -173,6 +195,7 @@ class MpiLink : public Replicas::Link {
   }
 
   void meet(Task task, Index floats = 0, Index doubles = 0) {
+    if (outcome_ != Outcome::left) require_permitted_thread();
     attend(task, floats, doubles);
     if (outcome_ == Outcome::left) fail("rank {} has ended its program; its output may say why", culprit_);
     if (outcome_ == Outcome::reported) fail("rank {}: {}", culprit_, message_.data());
@@ -205,20 +228,53 @@ class MpiLink : public Replicas::Link {
   std::array<char, message_size> message_{};
 };
 
+void finalize() {
+  int ended = 0;
+  MPI_Finalized(&ended);
+  if (ended == 0 && is_main_thread()) MPI_Finalize();
+}
+
+/// Starts MPI until the program exits, so that main has shown a caught error by the time the other ranks hear
+/// of it. The thread that starts MPI must also end it. Any but the process's first may be gone by then, so in
+/// its place a thread of spool's own does both.
+void start_mpi() {
+  const auto init = [] {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  };
+  static std::function<void()> end = finalize;
+  if (gettid() == getpid()) {
+    init();
+  } else {
+    const auto turns = std::make_shared<std::barrier<>>(2);
+    std::thread([=] {
+      init();
+      turns->arrive_and_wait();  // started
+      turns->arrive_and_wait();  // exiting
+      finalize();
+      turns->arrive_and_wait();  // ended
+    }).detach();
+    turns->arrive_and_wait();
+    end = [=] {
+      turns->arrive_and_wait();
+      turns->arrive_and_wait();
+    };
+  }
+  static const pid_t rank = getpid();
+  std::atexit([] {
+    if (getpid() == rank) end();  // a forked child is no rank
+  });
+}
+
 /// The link is never destroyed, since MPI_Finalize still needs it.
 Replicas join() {
   int started = 0;
+  int ended = 0;
   MPI_Initialized(&started);
-  if (started == 0) {
-    int provided = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
-    // Only at exit, so that main has shown a caught error by the time the other ranks hear of it.
-    std::atexit([] {
-      int ended = 0;
-      MPI_Finalized(&ended);
-      if (ended == 0) MPI_Finalize();
-    });
-  }
+  MPI_Finalized(&ended);
+  if (ended != 0) fail("world: the program has called MPI_Finalize, and MPI cannot start again");
+  if (started == 0) start_mpi();
+  require_permitted_thread();
   auto* const link = new MpiLink;
 
   // Whoever calls MPI_Finalize, it first deletes the attributes of MPI_COMM_SELF.
@@ -234,6 +290,7 @@ Replicas join() {
   const int chosen = num_threads();
   set_num_threads(0);
   set_num_threads(chosen == num_threads() ? std::max(1, chosen / neighbours) : chosen);
+  if (thread_level() == MPI_THREAD_SINGLE) set_num_threads(1);
   return link->handle();
 }
 

@@ -40,6 +40,12 @@ if(TARGET spool::mpi)
     # Open MPI leaks what it allocates at its start.
     set_tests_properties(distributed_${ranks} PROPERTIES TIMEOUT 300 ENVIRONMENT LSAN_OPTIONS=detect_leaks=0)
   endforeach()
+  spool_add_test_program(mpi_threads spool::mpi MPI::MPI_CXX)
+  foreach(case IN ITEMS single funneled worker)
+    add_test(NAME mpi_${case} COMMAND ${PROJECT_SOURCE_DIR}/scripts/ranks 2 $<TARGET_FILE:test_mpi_threads> -tc=${case}:*)
+    set_tests_properties(mpi_${case} PROPERTIES TIMEOUT 60 ENVIRONMENT LSAN_OPTIONS=detect_leaks=0
+                                                FAIL_REGULAR_EXPRESSION "test cases: +0 ")
+  endforeach()
 endif()
 
 # spool's side of scripts/test-keras.
