@@ -96,7 +96,8 @@ TEST_CASE("each function of one element matches the C library, on every instruct
       const Tensor x = tensor({std::ssize(arguments)}, arguments, dtype);
       for (const Case& each : cases) {
         INFO(std::string(each.name), " in ", to_string(dtype), " on ", std::string(simd::target().name));
-        CHECK(close(each.op(x), expected(each.reference, x), dtype == DType::float32 ? 5e-7 : 1e-14));
+        CHECK(close_or_both_nan(each.op(x), expected(each.reference, x),
+                                dtype == DType::float32 ? 5e-7 : 1e-14));
       }
     }
   });

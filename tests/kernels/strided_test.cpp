@@ -109,8 +109,8 @@ TEST_CASE("arithmetic, selection and casts are right on every instruction set") 
       CHECK(close(kernels::cast(a, DType::uint8),
                   each([](double x, double) { return std::clamp(std::trunc(x), 0.0, 255.0); })));
       const Tensor nans = Tensor::full({size}, NAN);
-      CHECK(close(kernels::binary("", Binary::maximum, a, nans), nans));
-      CHECK(close(kernels::binary("", Binary::minimum, nans, a), nans));
+      CHECK(close_or_both_nan(kernels::binary("", Binary::maximum, a, nans), nans));
+      CHECK(close_or_both_nan(kernels::binary("", Binary::minimum, nans, a), nans));
       CHECK(close(kernels::cast(nans, DType::int32), Tensor::full({size}, 0)));
     });
   }

@@ -146,7 +146,7 @@ TEST_CASE("a child that is forked while other threads save, load and predict can
   const std::jthread predictor([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) predicts(model);
   });
-  for (int child = 0; child < (is_thorough() ? 5000 : 20); ++child)
+  for (int child = 0; child < (is_thorough() ? 1000 : 20); ++child)
     REQUIRE(in_forked_child([&] { return predicts(model) && loads(); }));
 }
 

@@ -7,12 +7,21 @@
 #include "spool/tensor/memory.hpp"
 
 namespace spool::test {
+namespace {
+
+Verdict without_nan(const Verdict& verdict, const std::vector<double>& expected) {
+  const auto nan = std::ranges::find_if(expected, [](double value) { return std::isnan(value); });
+  if (!verdict || nan == expected.end()) return verdict;
+  return {false, fmt::format("element {} is NaN on both sides", nan - expected.begin())};
+}
+
+}  // namespace
 
 doctest::String toString(const Verdict& verdict) {  // NOLINT(readability-identifier-naming)
   return verdict.reason.c_str();
 }
 
-Verdict close(const Tensor& actual, const std::vector<double>& expected, double tolerance) {
+Verdict close_or_both_nan(const Tensor& actual, const std::vector<double>& expected, double tolerance) {
   const std::vector<double> values = actual.to_vector<double>();
   if (values.size() != expected.size()) {
     return {false, fmt::format("{} elements, expected {}", values.size(), expected.size())};
@@ -27,11 +36,23 @@ Verdict close(const Tensor& actual, const std::vector<double>& expected, double 
   return {};
 }
 
-Verdict close(const Tensor& actual, const Tensor& expected, double tolerance) {
+Verdict close_or_both_nan(const Tensor& actual, const Tensor& expected, double tolerance) {
   if (actual.shape() != expected.shape()) {
     return {false, fmt::format("shape {}, expected {}", actual.shape(), expected.shape())};
   }
-  return close(actual, expected.to_vector<double>(), tolerance);
+  return close_or_both_nan(actual, expected.to_vector<double>(), tolerance);
+}
+
+Verdict close(const Tensor& actual, const std::vector<double>& expected, double tolerance) {
+  return without_nan(close_or_both_nan(actual, expected, tolerance), expected);
+}
+
+Verdict close(const Tensor& actual, const Tensor& expected, double tolerance) {
+  return without_nan(close_or_both_nan(actual, expected, tolerance), expected.to_vector<double>());
+}
+
+Verdict close(const Tensor& actual, std::initializer_list<double> expected, double tolerance) {
+  return close_or_both_nan(actual, std::vector(expected), tolerance);
 }
 
 Verdict refuses(const std::function<void()>& action, const std::vector<std::string>& parts) {

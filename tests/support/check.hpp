@@ -18,10 +18,18 @@ struct Verdict {
 };
 doctest::String toString(const Verdict& verdict);  // NOLINT(readability-identifier-naming): doctest's hook
 
-/// Whether each element is within `tolerance * (1 + |expected|)`. NaN matches NaN.
+/// Whether each element is within `tolerance * (1 + |expected|)`. A NaN matches nothing, since one fault
+/// can put it on both sides.
 Verdict close(const Tensor& actual, const std::vector<double>& expected, double tolerance = 1e-6);
 /// The same, and the shapes are equal.
 Verdict close(const Tensor& actual, const Tensor& expected, double tolerance = 1e-6);
+
+/// For values that are written out, where a NaN is meant and matches NaN.
+Verdict close(const Tensor& actual, std::initializer_list<double> expected, double tolerance = 1e-6);
+
+/// For tests of how NaN spreads, whose expected values do not come from spool.
+Verdict close_or_both_nan(const Tensor& actual, const std::vector<double>& expected, double tolerance = 1e-6);
+Verdict close_or_both_nan(const Tensor& actual, const Tensor& expected, double tolerance = 1e-6);
 
 /// Whether `action` throws a spool::Error whose message holds each of `parts`.
 Verdict refuses(const std::function<void()>& action, const std::vector<std::string>& parts);

@@ -92,7 +92,7 @@ Verdict accurate(const Tensor& actual, const std::vector<double>& expected) {
     norm += expected[i] * expected[i];
   }
   const double tolerance = actual.dtype() == DType::float64 ? 1e-12 : 1e-5;
-  return {std::sqrt(error) <= tolerance * std::sqrt(norm),
+  return {std::isfinite(norm) && std::sqrt(error) <= tolerance * std::sqrt(norm),
           fmt::format("relative error {}", std::sqrt(error / norm))};
 }
 
