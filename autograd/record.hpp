@@ -42,6 +42,9 @@ Tensor record(const Tensor& output, std::initializer_list<TensorRef> inputs, Rul
 /// How many tapes are recording on this thread.
 int recording_tapes();
 
+/// Whether one of them watches a tensor that is no trainable variable, such as an image.
+bool input_is_watched();
+
 /// Whether a fused op must give way to its composed twin: its saved by-products would look constant to
 /// a second tape, and its choices are hidden from the gradient checker.
 bool needs_composed_twin();

@@ -54,6 +54,8 @@ class GradientTape::Record {
   Record(const Record&) = delete;
   Record& operator=(const Record&) = delete;
 
+  bool watches_input = false;
+
   /// Calls `action` with each tape that is recording on this thread.
   template <class Action>
   static void for_each_recording(const Action& action) {
@@ -225,6 +227,7 @@ void GradientTape::watch(const Tensor& tensor) {
          tensor.dtype());
   }
   record_->watch(tensor);
+  if (!tensor.is_trainable()) record_->watches_input = true;
 }
 
 Tensor GradientTape::gradient(const Tensor& target, const Tensor& source, const GradientOptions& options) {
@@ -302,6 +305,12 @@ int recording_tapes() {
   int count = 0;
   GradientTape::Record::for_each_recording([&](auto&) { ++count; });
   return count;
+}
+
+bool input_is_watched() {
+  bool is_watched = false;
+  GradientTape::Record::for_each_recording([&](auto& tape) { is_watched |= tape.watches_input; });
+  return is_watched;
 }
 
 bool needs_composed_twin() { return recording_tapes() > 1 || choices_are_pinned(); }

@@ -19,11 +19,20 @@ struct Geometry {
   Index groups = 1;
 };
 
-/// That, with the shapes of its tensors.
+/// How far a convolution's outputs may stray from plain sums. Winograd's algorithm rounds each by its place
+/// in a tile, which hardly shows in the values. But a gradient jumps where a zero or a tie is lost.
+enum class Exactness {
+  rounded,  ///< for inference
+  ties,     ///< windows of zeros give zero, and equal neighbours give equal outputs
+  direct,   ///< plain sums in all three passes
+};
+
+/// A geometry, with the shapes of its tensors.
 struct Conv : Geometry {
   Shape input{};
   Shape kernel{};
   Shape output{};
+  Exactness exactness = Exactness::rounded;
 };
 
 /// What a convolution reads: a tensor, or a batch norm's result that is worked out as it is needed.

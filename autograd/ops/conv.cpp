@@ -8,6 +8,14 @@ namespace spool::ops {
 namespace detail {
 namespace {
 
+/// A weight's gradient sums over all positions, so the rare cell that rounding moves across a kink is lost in
+/// it. An input's gradient shows each cell.
+kernels::Exactness exactness_for(const Tensor& inputs) {
+  using enum kernels::Exactness;
+  if (recording_tapes() == 0) return rounded;
+  return inputs.is_trainable() || input_is_watched() ? direct : ties;
+}
+
 // A convolution and its two gradients are one trilinear form, so each one's gradients are the other two.
 
 Tensor kernel_gradient(const kernels::Conv& conv, const Tensor& x, const Tensor& dy);
@@ -39,7 +47,8 @@ Tensor convolve(const kernels::Conv& conv, const Tensor& x, const Tensor& kernel
 PreparedConv prepare_conv(std::string_view prefix, const Tensor& inputs, const Tensor& kernel,
                           const ConvOptions& options) {
   check_dtype(prefix, "kernel", kernel, inputs);
-  const kernels::Conv conv = conv_geometry(prefix, inputs.shape(), kernel.shape(), options);
+  kernels::Conv conv = conv_geometry(prefix, inputs.shape(), kernel.shape(), options);
+  conv.exactness = exactness_for(inputs);
   const Index multiplier = depth_multiplier(conv.channels, conv.kernel);
   if (multiplier == 1) return {conv, inputs};
   // With a channel for each filter, a depth multiplier runs on the depthwise kernel too.
@@ -89,8 +98,9 @@ Tensor separable_conv(const Tensor& inputs, const Tensor& depthwise_kernel, cons
 Tensor conv_transpose(const Tensor& inputs, const Tensor& kernel, const ConvTransposeOptions& options) {
   constexpr std::string_view prefix = "conv_transpose: ";
   detail::check_dtype(prefix, "kernel", kernel, inputs);
-  return detail::input_gradient(
-      detail::conv_transpose_geometry(prefix, inputs.shape(), kernel.shape(), options), inputs, kernel);
+  kernels::Conv conv = detail::conv_transpose_geometry(prefix, inputs.shape(), kernel.shape(), options);
+  conv.exactness = detail::exactness_for(inputs);
+  return detail::input_gradient(conv, inputs, kernel);
 }
 
 }  // namespace spool::ops

@@ -41,6 +41,16 @@ inline Volume kernel_of(const Geometry& conv) {
           conv.channels / conv.groups * conv.filters};
 }
 
+/// The convolution that gives the input gradient at stride 1, with the kernel flipped.
+inline Geometry adjoint_of(Geometry conv) {
+  std::swap(conv.channels, conv.filters);
+  for (WindowAxis& axis : conv.window) {
+    std::swap(axis.input, axis.output);
+    axis.before = axis.span() - 1 - axis.before;
+  }
+  return conv;
+}
+
 /// Each group of channels has a product of its own.
 struct Groups {
   explicit Groups(const Geometry& conv)

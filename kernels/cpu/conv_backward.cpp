@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "spool/kernels/cpu/conv_chunks.hpp"
+#include "spool/kernels/cpu/conv_ties.hpp"
 #include "spool/kernels/cpu/parallel.hpp"
 #include "spool/kernels/cpu/pool.hpp"
 #include "spool/kernels/cpu/simd/pointwise.hpp"
@@ -125,14 +126,19 @@ double input_cycles(const Conv& conv) {
 }
 
 template <class T>
+bool input_gradient_takes_winograd(const Conv& conv) {
+  const double cycles = Winograd<T>::input_gradient_cycles(conv);
+  return cycles < never && cycles <= input_cycles<T>(conv);
+}
+
+template <class T>
 Pass<T> input_pass(const Conv& conv, const Tensor& kernel, Route route) {
   if (is_depthwise(conv)) return Depthwise<T>::input_gradient(conv, kernel);
   const auto direct = [&] {
     return Phases<T>::cycles(conv) <= Scatter<T>::cycles(conv) ? Phases<T>::input_gradient(conv, kernel)
                                                                : Scatter<T>::input_gradient(conv, kernel);
   };
-  if (route == Route::direct || Winograd<T>::input_gradient_cycles(conv) > input_cycles<T>(conv))
-    return direct();
+  if (route == Route::direct || !input_gradient_takes_winograd<T>(conv)) return direct();
   const Pass<T> fast = Winograd<T>::input_gradient(conv, kernel);
   return route == Route::guarded ? guarded<T>(fast, true, direct) : fast;
 }
@@ -299,13 +305,24 @@ ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kerne
 ConvGradients conv_backward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const Tensor& dy,
                             ConvParts<bool> wanted, const ConvPrologue& prologue) {
   return visit_float("conv", dy.dtype(), [&]<class T>(T) {
-    return backward<T>(conv, x, kernel, dy, wanted, prologue, Route::fastest);
+    const Route route = conv.exactness == Exactness::direct ? Route::direct : Route::fastest;
+    return backward<T>(conv, x, kernel, dy, wanted, prologue, route);
   });
 }
 
 Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel) {
   return visit_float("conv_transpose", dy.dtype(), [&]<class T>(T) {
-    return backward<T>(conv, {}, kernel, dy, {.x = true}, {}, Route::guarded).x;
+    const bool winograd = input_gradient_takes_winograd<T>(conv) && allows_winograd<T>(conv, kernel);
+    Tensor x =
+        backward<T>(conv, {}, kernel, dy, {.x = true}, {}, winograd ? Route::guarded : Route::direct).x;
+    if (!winograd || conv.exactness != Exactness::ties) return x;
+    parallel_for(conv.batch, 8 * output_of(conv).cells(), [&](Index begin, Index end) {
+      Geometry part = adjoint_of(conv);
+      part.batch = end - begin;
+      restore_ties<T>(part, dy.data<T>() + begin * input_of(part).size(),
+                      elements_of<T>(x, begin * output_of(part).size()), {}, true);
+    });
+    return x;
   });
 }
 

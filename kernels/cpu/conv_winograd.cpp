@@ -254,16 +254,6 @@ std::vector<T> row_of_zeros(const Tiling& tiling) {
       points * std::max(tiling.input.volume.channels, tiling.output.volume.channels)));
 }
 
-/// The convolution that gives the input gradient at stride 1, with the kernel flipped.
-Geometry adjoint_of(Geometry conv) {
-  std::swap(conv.channels, conv.filters);
-  for (WindowAxis& axis : conv.window) {
-    std::swap(axis.input, axis.output);
-    axis.before = axis.span() - 1 - axis.before;
-  }
-  return conv;
-}
-
 template <class T>
 double tiling_cycles(const Geometry& conv, bool square) {
   const Tiling tiling(conv, square);

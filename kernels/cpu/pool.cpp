@@ -63,9 +63,10 @@ void for_each_group(const Pool& pool, Index samples, const Step& step) {
 /// Runs a Job, which is MaxPool or LinearPool, over every window.
 template <template <class> class Job, class T>
 void reduce_windows(const Pool& pool, const T* x, Index samples, T* y, T* winners) {
+  const T* const end = x + samples * input_of(pool).size();
   for_each_group(pool, samples, [&](Index first, Index count) {
     for_each_region(pool, first, count, true, [&](const simd::Windows& windows, Index in, Index out) {
-      simd::run(Job<T>{windows, x + in, y + out, offset_or_null(winners, out)});
+      simd::run(Job<T>{windows, x + in, end, y + out, offset_or_null(winners, out)});
     });
   });
 }

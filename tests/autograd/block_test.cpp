@@ -30,7 +30,7 @@ Case random_case(unsigned seed) {
   };
   Case result;
   const auto source = [&](const Shape& shape) {
-    return result.sources.emplace_back(noise(shape, random(), DType::float64));
+    return result.sources.emplace_back(Variable(noise(shape, random(), DType::float64)));
   };
   const Index side = seed % 8 == 0 ? 40 : pick(4, 9);
   Shape shape = source({pick(1, 7), side, side + 1, pick(1, 20)}).shape();
@@ -70,8 +70,8 @@ std::vector<Tensor> results_of(const Case& block, bool composed) {
   if (composed) outermost.emplace();
   const Tensor untaped = ops::block(block.sources[0], block.stages);
   GradientTape tape;
-  for (const Tensor& source : block.sources) tape.watch(source);
-  const Tensor y = ops::block(block.sources[0], block.stages);
+  // The gradient of a watched input, or of a variable itself, would take no fast algorithm.
+  const Tensor y = ops::block(block.sources[0] * 1, block.stages);
   std::vector<Tensor> results = tape.gradient(y, block.sources, {noise(y.shape(), 9, y.dtype())});
   results.insert(results.end(), {untaped, y});
   if (block.stages.norm)

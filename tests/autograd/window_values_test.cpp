@@ -50,7 +50,9 @@ struct Line {
     };
   }
 
-  Verdict gives(const Op& op, const Values& x, const Values& y) const { return close(op(of(x)), of(y)); }
+  Verdict gives(const Op& op, const Values& x, const Values& y) const {
+    return close_or_both_nan(op(of(x)), of(y));
+  }
   Verdict routes(const Op& op, const Values& x, const Values& gradient) const {
     return close(value_and_grad(op, of(x)).grad, of(gradient));
   }
@@ -222,14 +224,15 @@ TEST_CASE("an outlier reaches only its own windows, and no other sample") {
         const Values expected = window_sums(sample, cell, outlier, size / 2);
         // Winograd keeps a sample with a mild outlier, and rounds a little more over the depth's taps.
         const double tolerance = outlier < 100 && cell.rank() == 3 ? 4e-5 : 1e-5;
-        CHECK(close(fused(x), expected, tolerance));
+        CHECK(close_or_both_nan(fused(x), expected, tolerance));
         CHECK(close(fused(x).rows(1, 1), calm.rows(1, 1), 0));
-        CHECK(close(ops::conv(x, kernel, {.padding = "same"}), expected, tolerance));
-        CHECK(close(ops::conv_transpose(x, kernel, {.padding = "same"}), expected, tolerance));
+        CHECK(close_or_both_nan(ops::conv(x, kernel, {.padding = "same"}), expected, tolerance));
+        CHECK(close_or_both_nan(ops::conv_transpose(x, kernel, {.padding = "same"}), expected, tolerance));
         if (std::isfinite(outlier)) continue;
+        const Variable source(calm);
         GradientTape tape;
-        tape.watch(calm);
-        CHECK(close(tape.gradient(fused(calm), calm, {x}), expected, tolerance));
+        const Tensor hidden = source * 1;  // as inside a model, where the fast algorithms run
+        CHECK(close_or_both_nan(tape.gradient(fused(hidden), source, {x}), expected, tolerance));
       }
     }
   }
@@ -242,12 +245,11 @@ TEST_CASE("an outlier among zeros leaves the other windows at zero") {
 }
 
 TEST_CASE("behind a max pool, an infinite gradient reaches only its winner's window") {
-  const Tensor x = noise({2, 12, 12, 1}, 1);
+  const Variable x(noise({2, 12, 12, 1}, 1));
   const Variable kernel(ops::ones({5, 5, 1, 6}));
   GradientTape tape;
-  tape.watch(x);
-  const Tensor y = ops::block(x, {.linear = ops::Linear{kernel}, .pool = ops::Pool{}});
-  const Tensor dx = tape.gradient(y, {x, kernel}, {ones_but({4, 4, 6}, {3, 3}, INFINITY)})[0];
+  const Tensor y = ops::block(x * 1, {.linear = ops::Linear{kernel}, .pool = ops::Pool{}});
+  const Tensor dx = tape.gradient(y, std::vector{x, kernel}, {ones_but({4, 4, 6}, {3, 3}, INFINITY)})[0];
   CHECK(ops::sum(ops::equal(dx, INFINITY)).item() == 25);
   CHECK(ops::sum(ops::isnan(dx)).item() == 0);
 }

@@ -13,10 +13,10 @@ namespace {
 // Windows are read this many at a time, so that a tap's few operations do not wait for each other.
 constexpr int together = 4;
 
-/// Calls `step(cells, outputs, count)` for each vector of channels of `together` windows; the last may
-/// repeat.
+/// Calls `step(cells, outputs, read, count)` for each vector of channels of `together` windows; the last may
+/// repeat. `read` is a whole vector wherever the input has one, since a partial load costs more.
 template <class T, class Step>
-HWY_INLINE void for_each_few(const Windows& windows, const T* x, const Step& step) {
+HWY_INLINE void for_each_few(const Windows& windows, const T* x, const T* end, const Step& step) {
   for (Index first = 0; first < windows.count; first += together) {
     for_each_vector<T>(windows.channels, [&](Index channel, auto count) SPOOL_INLINE {
       const T* cells[together];
@@ -26,35 +26,40 @@ HWY_INLINE void for_each_few(const Windows& windows, const T* x, const Step& ste
         cells[i] = x + windows.inputs[window] + channel;
         outputs[i] = windows.outputs[window] + channel;
       }
-      step(cells, outputs, count);
+      if (count == lanes<T> || end - cells[together - 1] >= windows.taps.back() + lanes<T>) {
+        step(cells, outputs, Whole<T>(), count);
+      } else {
+        step(cells, outputs, count, count);
+      }
     });
   }
 }
 
 template <bool KeepsWinners, class T>
 void take_maxima(const MaxPool<T> job) {
-  for_each_few(job.windows, job.x, [&](const auto& cells, const auto& outputs, auto count) SPOOL_INLINE {
-    Vec<T> number = splat(T{0});
-    Vec<T> best[together];
-    Vec<T> winner[together];
-    SPOOL_UNROLL(i, together) {
-      best[i] = load(cells[i], count);
-      winner[i] = number;
-    }
-    for (const Index tap : job.windows.taps.subspan(1)) {
-      number += splat(T{1});
-      SPOOL_UNROLL(i, together) {
-        const Vec<T> value = load(cells[i] + tap, count);
-        const auto wins = hn::Or(value > best[i], hn::IsNaN(value));
-        best[i] = hn::IfThenElse(wins, value, best[i]);
-        winner[i] = hn::IfThenElse(wins, number, winner[i]);
-      }
-    }
-    SPOOL_UNROLL(i, together) {
-      store(best[i], job.y + outputs[i], count);
-      if constexpr (KeepsWinners) store(winner[i], job.winners + outputs[i], count);
-    }
-  });
+  for_each_few(job.windows, job.x, job.x_end,
+               [&](const auto& cells, const auto& outputs, auto read, auto count) SPOOL_INLINE {
+                 Vec<T> number = splat(T{0});
+                 Vec<T> best[together];
+                 Vec<T> winner[together];
+                 SPOOL_UNROLL(i, together) {
+                   best[i] = load(cells[i], read);
+                   winner[i] = number;
+                 }
+                 for (const Index tap : job.windows.taps.subspan(1)) {
+                   number += splat(T{1});
+                   SPOOL_UNROLL(i, together) {
+                     const Vec<T> value = load(cells[i] + tap, read);
+                     const auto wins = hn::Or(value > best[i], hn::IsNaN(value));
+                     best[i] = hn::IfThenElse(wins, value, best[i]);
+                     winner[i] = hn::IfThenElse(wins, number, winner[i]);
+                   }
+                 }
+                 SPOOL_UNROLL(i, together) {
+                   store(best[i], job.y + outputs[i], count);
+                   if constexpr (KeepsWinners) store(winner[i], job.winners + outputs[i], count);
+                 }
+               });
 }
 
 template <class T>
@@ -67,25 +72,27 @@ void execute(const LinearPool<T> job) {
   constexpr std::size_t max_terms = 512;  // one long sum in float32 would lose most of its digits
   const std::span<const Index> taps = job.windows.taps;
   const Vec<T> weight = splat(job.winners ? T{1} : T{1} / static_cast<T>(taps.size()));
-  for_each_few(job.windows, job.x, [&](const auto& cells, const auto& outputs, auto count) SPOOL_INLINE {
-    Vec<T> number = splat(T{0});
-    Vec<T> totals[together];
-    SPOOL_UNROLL(i, together) totals[i] = number;
-    for (std::size_t first = 0; first < taps.size(); first += max_terms) {
-      Vec<T> sums[together];
-      SPOOL_UNROLL(i, together) sums[i] = splat(T{0});
-      for (const Index tap : taps.subspan(first, std::min(max_terms, taps.size() - first))) {
-        SPOOL_UNROLL(i, together) {
-          const Vec<T> value = load(cells[i] + tap, count);
-          sums[i] += job.winners ? hn::IfThenElseZero(load(job.winners + outputs[i], count) == number, value)
-                                 : value;
-        }
-        number += splat(T{1});
-      }
-      SPOOL_UNROLL(i, together) totals[i] += sums[i];
-    }
-    SPOOL_UNROLL(i, together) store(totals[i] * weight, job.y + outputs[i], count);
-  });
+  for_each_few(job.windows, job.x, job.x_end,
+               [&](const auto& cells, const auto& outputs, auto read, auto count) SPOOL_INLINE {
+                 Vec<T> number = splat(T{0});
+                 Vec<T> totals[together];
+                 SPOOL_UNROLL(i, together) totals[i] = number;
+                 for (std::size_t first = 0; first < taps.size(); first += max_terms) {
+                   Vec<T> sums[together];
+                   SPOOL_UNROLL(i, together) sums[i] = splat(T{0});
+                   for (const Index tap : taps.subspan(first, std::min(max_terms, taps.size() - first))) {
+                     SPOOL_UNROLL(i, together) {
+                       const Vec<T> value = load(cells[i] + tap, read);
+                       sums[i] += job.winners ? hn::IfThenElseZero(
+                                                    load(job.winners + outputs[i], count) == number, value)
+                                              : value;
+                     }
+                     number += splat(T{1});
+                   }
+                   SPOOL_UNROLL(i, together) totals[i] += sums[i];
+                 }
+                 SPOOL_UNROLL(i, together) store(totals[i] * weight, job.y + outputs[i], count);
+               });
 }
 
 // One window at a time, since they may overlap.

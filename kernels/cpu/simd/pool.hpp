@@ -21,6 +21,7 @@ template <class T>
 struct MaxPool {
   Windows windows;
   const T* x;
+  const T* x_end;
   T* y;
   T* winners;
 };
@@ -30,6 +31,7 @@ template <class T>
 struct LinearPool {
   Windows windows;
   const T* x;
+  const T* x_end;
   T* y;
   const T* winners;
 };

@@ -9,6 +9,7 @@
 
 #include <hwy/highway.h>
 
+#include <cstdint>
 #include <type_traits>
 
 #include "spool/tensor/shape.hpp"
@@ -50,20 +51,34 @@ HWY_INLINE Vec<T> splat(T value) {
 // The ops on halves are found by their arguments, since the scalar target does not declare them.
 
 inline constexpr bool has_masked_load = HWY_ARCH_X86 && HWY_MAX_BYTES >= 32;
-inline constexpr bool has_masked_store = HWY_ARCH_X86 && HWY_MAX_BYTES >= 64;
+inline constexpr bool has_masked_store = HWY_ARCH_X86 && !HWY_MEM_OPS_MIGHT_FAULT;
+
+/// A masked load may fault on a lane that it leaves out, but only if that lies in another page.
+HWY_INLINE bool may_fault(const void* vector) {
+  constexpr std::uintptr_t page = 4096;
+  return HWY_MEM_OPS_MIGHT_FAULT && reinterpret_cast<std::uintptr_t>(vector) % page > page - HWY_MAX_BYTES;
+}
 
 template <class D>
-HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, Index count) {
+HWY_INLINE hn::Vec<D> load_halves(D d, const hn::TFromD<D>* from, Index count) {
   if constexpr (hn::MaxLanes(D()) == 1) {
     return hn::Zero(d);
-  } else if constexpr (has_masked_load && sizeof(*from) >= 4) {
-    return hn::MaskedLoad(hn::FirstN(d, static_cast<std::size_t>(count)), d, from);
   } else {
     const hn::Half<D> half;
     constexpr auto size = static_cast<Index>(hn::MaxLanes(hn::Half<D>()));
-    if (count < size) return ZeroExtendVector(d, load_part(half, from, count));
-    return Combine(d, load_part(half, from + size, count - size), hn::LoadU(half, from));
+    if (count < size) return ZeroExtendVector(d, load_halves(half, from, count));
+    return Combine(d, load_halves(half, from + size, count - size), hn::LoadU(half, from));
   }
+}
+
+/// `count` is at least 1.
+template <class D>
+HWY_INLINE hn::Vec<D> load_part(D d, const hn::TFromD<D>* from, Index count) {
+  if constexpr (has_masked_load && sizeof(*from) >= 4) {
+    if (HWY_LIKELY(!may_fault(from)))
+      return hn::MaskedLoad(hn::FirstN(d, static_cast<std::size_t>(count)), d, from);
+  }
+  return load_halves(d, from, count);
 }
 
 template <class D>

@@ -171,6 +171,40 @@ void execute(const Magnitudes<T> job) {
   if (first < job.size) measure(first, job.size - first);
 }
 
+template <class T>
+void execute(const Repeats<T> job) {
+  const auto spare =
+      hn::Not(hn::FirstN(Tag<T>(), static_cast<std::size_t>(std::min(job.channels, lanes<T>))));
+  const auto compare = [&](const T* from, auto count, const auto& has_neighbour) SPOOL_INLINE {
+    const Vec<T> value = load(from, count);
+    unsigned flags = hn::AllTrue(Tag<T>(), hn::Or(spare, value == splat(T{0}))) ? job.zero : 0;
+    SPOOL_UNROLL(axis, 3) {
+      const Index lag = job.lags[static_cast<std::size_t>(axis)];
+      if (!has_neighbour(lag)) continue;
+      const Vec<T> neighbour = load(from - lag * job.channels, count);
+      flags |= unsigned{hn::AllTrue(Tag<T>(), hn::Or(spare, value == neighbour))} << axis;
+    }
+    return flags;
+  };
+  // One vector settles nearly every cell. The last goes first, and overlaps the one before it to be whole.
+  const Index last = std::max<Index>(job.channels - lanes<T>, 0);
+  const auto flag = [&](Index cell, auto count, const auto& has_neighbour) SPOOL_INLINE {
+    const T* from = job.x + cell * job.channels;
+    unsigned flags = compare(from + last, count, has_neighbour);
+    for (Index channel = 0; channel < last && flags != 0; channel += lanes<T>)
+      flags &= compare(from + channel, count, has_neighbour);
+    job.flags[cell] = static_cast<std::uint8_t>(flags);
+  };
+  // The cells between these have all their neighbours, and a whole vector to read.
+  const Index first = std::min(std::max({job.lags[0], job.lags[1], job.lags[2]}), job.cells);
+  const Index end = std::max(first, job.cells - (lanes<T> - 1) / job.channels);
+  for (Index cell = first; cell < end; ++cell) flag(cell, Whole<T>(), [](Index lag) { return lag > 0; });
+  for (const auto& [begin, stop] : {std::pair<Index, Index>(0, first), {end, job.cells}}) {
+    for (Index cell = begin; cell < stop; ++cell)
+      flag(cell, std::min(job.channels, lanes<T>), [&](Index lag) { return lag > 0 && lag <= cell; });
+  }
+}
+
 }  // namespace
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -66,7 +66,19 @@ struct Magnitudes {
   T* greatest;
 };
 
-using WinogradJob = AnyOf<ToPlanes, FromPlanes, Magnitudes>;
+/// Sets bit a of a cell's flags if all its channels equal those of the cell `lags[a]` before it, and the bit
+/// `zero` if all are zero. A lag of 0 is passed over.
+template <class T>
+struct Repeats {
+  static constexpr unsigned zero = 8;
+  const T* x;
+  Index cells;
+  Index channels;
+  std::array<Index, 3> lags;
+  std::uint8_t* flags;
+};
+
+using WinogradJob = AnyOf<ToPlanes, FromPlanes, Magnitudes, Repeats>;
 void run(const WinogradJob& job);
 
 }  // namespace spool::kernels::cpu::simd
