@@ -1,6 +1,7 @@
 #include "spool/data/csv_layout.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <set>
@@ -25,14 +26,14 @@ bool has_number(const Grid& grid, std::size_t row) {
 /// Whether a row shows itself to be a header: it has a word above a number, and any numbers of its own are
 /// whole, as years are.
 bool is_surely_header(const Grid& grid, std::size_t row) {
-  static const std::set<std::string> missing_values{"",    "?",   "na",   "n/a", "#n/a",
-                                                    "nan", "inf", "none", "null"};
+  constexpr std::array<std::string_view, 9> missing_values{"",    "?",   "na",   "n/a", "#n/a",
+                                                           "nan", "inf", "none", "null"};
   bool has_word_above_number = false;
   for (std::size_t column = 0; column < grid.width(row) && row + 1 < grid.rows(); ++column) {
     const std::string_view cell = grid.cell(row, column);
     if (is_number(cell) && cell.find_first_not_of("0123456789") != std::string_view::npos) return false;
-    const bool is_word =
-        cell.find_first_of("0123456789+-.<>") != 0 && !missing_values.contains(lower_case(cell));
+    const bool is_word = cell.find_first_of("0123456789+-.<>") != 0 &&
+                         std::ranges::count(missing_values, lower_case(cell)) == 0;
     has_word_above_number |= is_word && is_number(grid.cell(row + 1, column));
   }
   return has_word_above_number;

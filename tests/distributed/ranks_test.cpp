@@ -233,7 +233,7 @@ TEST_CASE("a failed run resumes to the same bits from a backup that only rank 0 
     return outcome;
   };
   const ScratchFolder own;
-  const std::vector<Tensor> unbroken = run(own.path(), 10, -1, 6);
+  const std::vector<Tensor> unbroken = run(own / "unbroken", 10, -1, 6);
   CHECK(refuses([&] { run(own.path(), 10, 3, 0); }, {"power cut"}));
   CHECK(identical(run(own.path(), 20, -1, 3), unbroken));
   CHECK(as_on_rank_0(unbroken));

@@ -140,7 +140,11 @@ TEST_CASE("a child that is forked while other threads save, load and predict can
     return predicts(load_model(path));
   };
 
-  const std::jthread loader([&](const std::stop_token& stop) {
+  model.save_weights(folder / "model.weights.h5");
+  const std::jthread loader([&, other = classifier()](const std::stop_token& stop) {
+    while (!stop.stop_requested()) other.load_weights(folder / "model.weights.h5");
+  });
+  const std::jthread saver([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) loads();
   });
   const std::jthread predictor([&](const std::stop_token& stop) {

@@ -6,7 +6,7 @@ using namespace spool::layers;
 using namespace spool::test;
 
 TEST_CASE("fit takes the same step in float32 as in float64 on images with a blank ground") {
-  const Tensor left = ops::cast(ops::less(ops::reshape(ops::arange(24), {24, 1}), 8), DType::float32);
+  const Tensor left = ops::cast(ops::less(ops::reshape(ops::arange(24), {24, 1}), 10), DType::float32);
   const Tensor x = noise({4, 24, 24, 16}, 1) * left;
   for (const bool base_learns : {true, false}) {
     set_random_seed(1);

@@ -63,9 +63,9 @@ std::vector<Model> models_around(const Layer& layer, const Shape& shape) {
 void check(const Layer& layer, const Tensor& x, const Values& output, const Values& gradient = {}) {
   INFO(to_string(layer));
   const auto check_call = [&](const Layer& callee) {
-    CHECK(close(callee(x), output, tolerance));
+    CHECK(close_or_both_nan(callee(x), output, tolerance));
     const auto [y, dx] = value_and_grad([&](const Tensor& t) { return callee(t, {.training = true}); }, x);
-    CHECK(close(y, output, tolerance));
+    CHECK(close_or_both_nan(y, output, tolerance));
     if (!gradient.empty()) CHECK(close(dx, gradient));
   };
   check_call(layer);
@@ -74,7 +74,7 @@ void check(const Layer& layer, const Tensor& x, const Values& output, const Valu
       INFO(model.summary_text(), "fused: ", fused);
       model.set_fusion(fused);
       check_call(model);
-      CHECK(close(model.predict(x, {.verbose = 0}), output, tolerance));
+      CHECK(close_or_both_nan(model.predict(x, {.verbose = 0}), output, tolerance));
     }
   }
 }

@@ -175,24 +175,24 @@ template <class T>
 void execute(const Repeats<T> job) {
   const auto spare =
       hn::Not(hn::FirstN(Tag<T>(), static_cast<std::size_t>(std::min(job.channels, lanes<T>))));
-  const auto compare = [&](const T* from, auto count, const auto& has_neighbour) SPOOL_INLINE {
-    const Vec<T> value = load(from, count);
-    unsigned flags = hn::AllTrue(Tag<T>(), hn::Or(spare, value == splat(T{0}))) ? job.zero : 0;
-    SPOOL_UNROLL(axis, 3) {
-      const Index lag = job.lags[static_cast<std::size_t>(axis)];
-      if (!has_neighbour(lag)) continue;
-      const Vec<T> neighbour = load(from - lag * job.channels, count);
-      flags |= unsigned{hn::AllTrue(Tag<T>(), hn::Or(spare, value == neighbour))} << axis;
-    }
-    return flags;
-  };
-  // One vector settles nearly every cell. The last goes first, and overlaps the one before it to be whole.
+  // The last vector of a cell overlaps the one before it, to be whole.
   const Index last = std::max<Index>(job.channels - lanes<T>, 0);
   const auto flag = [&](Index cell, auto count, const auto& has_neighbour) SPOOL_INLINE {
     const T* from = job.x + cell * job.channels;
-    unsigned flags = compare(from + last, count, has_neighbour);
-    for (Index channel = 0; channel < last && flags != 0; channel += lanes<T>)
-      flags &= compare(from + channel, count, has_neighbour);
+    const Vec<T> tail = load(from + last, count);
+    // The tail alone settles nearly every cell that differs.
+    const auto equals = [&](const auto& other) SPOOL_INLINE {
+      auto same = hn::Or(spare, tail == other(last));
+      if (HWY_LIKELY(!hn::AllTrue(Tag<T>(), same))) return false;
+      for (Index c = 0; c < last; c += lanes<T>) same = hn::And(same, load(from + c) == other(c));
+      return hn::AllTrue(Tag<T>(), same);
+    };
+    unsigned flags = equals([](Index) SPOOL_INLINE { return splat(T{0}); }) ? job.zero : 0;
+    SPOOL_UNROLL(axis, 3) {
+      const Index lag = job.lags[static_cast<std::size_t>(axis)];
+      const auto neighbour = [&](Index c) SPOOL_INLINE { return load(from - lag * job.channels + c, count); };
+      if (has_neighbour(lag) && equals(neighbour)) flags |= 1U << axis;
+    }
     job.flags[cell] = static_cast<std::uint8_t>(flags);
   };
   // The cells between these have all their neighbours, and a whole vector to read.
