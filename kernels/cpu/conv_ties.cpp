@@ -17,6 +17,18 @@ constexpr Flags along_height = 2;
 constexpr Flags along_width = 4;
 constexpr Flags is_zero = simd::Repeats<float>::zero;
 
+/// The flags of eight cells, handled at once.
+using Block = std::uint64_t;
+constexpr Index block = sizeof(Block);
+constexpr Block each_flag = 0x0101010101010101;
+
+Block load(const Flags* from) {
+  Block flags = 0;
+  std::memcpy(&flags, from, block);
+  return flags;
+}
+void store(Block flags, Flags* to) { std::memcpy(to, &flags, block); }
+
 bool any_set(const Flags* flags, Index count) {
   return std::accumulate(flags, flags + count, Flags{0}, std::bit_or<Flags>()) != 0;
 }
@@ -38,32 +50,24 @@ class WindowFlags {
     for (std::size_t axis = 0; axis < 3; ++axis)
       taps.nest({window[axis].size, window[axis].dilation * padded_.step(axis)});
     taps_ = taps.table();
+    const auto size = static_cast<std::size_t>(padded_.cells() + block);
+    windows_.resize(size);
+    is_padded_ = std::ranges::any_of(
+        window, [](const WindowAxis& axis) { return axis.before != 0 || axis.reach() != axis.input; });
+    if (is_padded_) padded_cells_.resize(size);
   }
 
-  /// False if no window has a flag.
+  /// False if no window has a flag. A block past the end of `cells` must be readable.
   bool find(const Flags* cells) {
     const Index count = padded_.cells();
-    first_.assign(static_cast<std::size_t>(count + block), is_zero);
-    pad(cells);
-
-    // Two zeros are equal, also where one is padding.
-    second_ = first_;
-    const std::array<Index, 3> lags = lags_in(padded_, window_);
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      const Index lag = lags[axis];
-      for (Index i = lag; lag > 0 && i < count; i += block) {
-        const Block both_zero = load(first_, i) & load(first_, i - lag) & is_zero * each_flag;
-        store(load(second_, i) | both_zero / is_zero << axis, second_, i);
-      }
-    }
+    if (is_padded_) cells = padded(cells);
 
     // A window has the flags that all its cells have.
     Block any = 0;
     for (Index i = 0; i < count - taps_.back(); i += block) {
       Block common = ~Block{0};
-      for (auto tap = taps_.begin(); tap != taps_.end() && common != 0; ++tap)
-        common &= load(second_, i + *tap);
-      store(common, first_, i);
+      for (const Index tap : taps_) common &= load(cells + i + tap);
+      store(common, windows_.data() + i);
       any |= common;
     }
     return any != 0;
@@ -71,68 +75,78 @@ class WindowFlags {
 
   /// The flags of a row of outputs.
   const Flags* row(Index z, Index y) const {
-    return first_.data() + z * window_[0].stride * padded_.step(0) + y * window_[1].stride * padded_.step(1);
+    return windows_.data() + z * window_[0].stride * padded_.step(0) +
+           y * window_[1].stride * padded_.step(1);
   }
 
  private:
-  /// The flags of eight cells, handled at once.
-  using Block = std::uint64_t;
-  static constexpr Index block = sizeof(Block);
-  static constexpr Block each_flag = 0x0101010101010101;
-
-  static Block load(const std::vector<Flags>& from, Index i) {
-    Block flags = 0;
-    std::memcpy(&flags, from.data() + i, block);
-    return flags;
-  }
-  static void store(Block flags, std::vector<Flags>& to, Index i) {
-    std::memcpy(to.data() + i, &flags, block);
-  }
-
-  /// The first cells along an axis were compared with the end of another line, so they lose that bit.
-  void pad(const Flags* cells) {
+  /// Uses `windows_` as scratch.
+  const Flags* padded(const Flags* cells) {
+    std::ranges::fill(windows_, is_zero);
     const auto& [depth, height, width] = window_;
     const auto range = [](const WindowAxis& axis) {
       return std::pair(std::max<Index>(-axis.before, 0), std::min(axis.input, axis.reach() - axis.before));
     };
     const auto [first, end] = range(width);
-    for (Index z = range(depth).first; z < range(depth).second; ++z) {
+    for (Index z = range(depth).first; z < range(depth).second && first < end; ++z) {
       for (Index y = range(height).first; y < range(height).second; ++y) {
-        const Flags* from = cells + (z * height.input + y) * width.input;
-        Flags* to =
-            first_.data() + (z + depth.before) * padded_.step(0) + (y + height.before) * padded_.step(1);
-        const int lost = (z < depth.stride ? along_depth : 0) | (y < height.stride ? along_height : 0);
-        for (Index x = first; x < end; ++x) to[x + width.before] = from[x] & static_cast<Flags>(~lost);
-        if (first == 0 && end > 0) to[width.before] &= static_cast<Flags>(~along_width);
+        Flags* to = windows_.data() + (z + depth.before) * padded_.step(0) +
+                    (y + height.before) * padded_.step(1) + width.before + first;
+        std::copy_n(cells + (z * height.input + y) * width.input + first, end - first, to);
+        // The first cells along an axis were compared with the end of another line.
+        if (first == 0) to[0] &= static_cast<Flags>(~along_width);
+        for (Index x = 0; y < height.stride && x < end - first; ++x)
+          to[x] &= static_cast<Flags>(~along_height);
       }
     }
+
+    // Two zeros are equal, also where one is padding.
+    padded_cells_ = windows_;
+    const Flags* const from = windows_.data();
+    Flags* const to = padded_cells_.data();
+    const std::array<Index, 3> lags = lags_in(padded_, window_);
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      for (Index i = lags[axis], count = i > 0 ? padded_.cells() : 0; i < count; i += block) {
+        const Block both_zero = load(from + i) & load(from + i - lags[axis]) & is_zero * each_flag;
+        store(load(to + i) | both_zero / is_zero << axis, to + i);
+      }
+    }
+    return to;
   }
 
   const Window& window_;
   Volume padded_;
+  bool is_padded_ = false;
   std::vector<Index> taps_;
-  std::vector<Flags> first_;  // of the padded cells, and in the end of the windows that start at them
-  std::vector<Flags> second_;
+  std::vector<Flags> padded_cells_;
+  std::vector<Flags> windows_;  // each at its first cell
 };
 
 /// Disjoint sets of outputs. Each is led by its first.
 class Regions {
  public:
-  explicit Regions(Index count) : parents_(count) { std::iota(parents_.data(), parents_.data() + count, 0); }
+  explicit Regions(Index count) : parents_(2 * count), followers_(parents_.data() + count), end_(followers_) {
+    std::iota(parents_.data(), followers_, Index{0});
+  }
 
-  Index leader(Index i) {
+  Index leader(Index i) const {
     Index* const parent = parents_.data();
     while (parent[i] != i) i = parent[i] = parent[parent[i]];
     return i;
   }
   void join(Index i, Index j) {
-    const Index one = leader(i);
-    const Index other = leader(j);
-    parents_.data()[std::max(one, other)] = std::min(one, other);
+    const auto [first, second] = std::minmax({leader(i), leader(j)});
+    if (first == second) return;
+    parents_.data()[second] = first;
+    *end_++ = second;
   }
+  /// All that do not lead.
+  std::span<const Index> followers() const { return {followers_, end_}; }
 
  private:
-  Buffer<Index> parents_;
+  Buffer<Index> parents_;  // and then the followers
+  Index* followers_;
+  Index* end_;
 };
 
 /// A NaN stays, since it comes from the kernel.
@@ -170,10 +184,8 @@ void restore_sample(const Volume& output, const WindowFlags& windows, T* y, cons
         finish_zeros(finish.at(i * filters), y + i * filters, filters);
     }
   }
-  for (Index i = 0; i < output.cells(); ++i) {
-    if (const Index first = regions.leader(i); first != i)
-      std::memcpy(y + i * filters, y + first * filters, bytes);
-  }
+  for (const Index i : regions.followers())
+    std::memcpy(y + i * filters, y + regions.leader(i) * filters, bytes);
 }
 
 /// Whether an eighth of a sample of the weights have the magnitude of another in it.
@@ -203,7 +215,7 @@ bool restore_ties(const Geometry& conv, const T* x, T* y, const Finish<T>& finis
   const Volume input = input_of(conv);
   const Volume output = output_of(conv);
   const std::array<Index, 3> lags = lags_in({input.extents}, conv.window);
-  std::vector<Flags> cells(static_cast<std::size_t>(input.cells()));
+  std::vector<Flags> cells(static_cast<std::size_t>(input.cells() + block));
   WindowFlags windows(conv.window);
   bool repeats = false;
   for (Index i = 0; i < conv.batch; ++i) {

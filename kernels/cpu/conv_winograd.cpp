@@ -121,9 +121,9 @@ class TransformedTiles {
   Index tile_step() const { return tile_step_; }
   Index plane_step() const { return plane_step_; }
 
-  void read(const T* image, const T* zeros, Index first, Index stacks) const {
+  void read(const T* image, Index samples, const T* zeros, Index first, Index stacks) const {
     for_tiles(first, stacks, [&](const simd::Tiles& tiles, T* planes) {
-      simd::run(simd::ToPlanes<T>{tiles, image, zeros, planes});
+      simd::run(simd::ToPlanes<T>{tiles, image, samples * image_.volume.size(), zeros, planes});
     });
   }
   void write(T* image, const Finish<T>& finish, Index first, Index stacks) const {
@@ -251,7 +251,8 @@ Index block_stacks(const Tiling& tiling, Index stacks, Index min_tiles, Index ca
 template <class T>
 std::vector<T> row_of_zeros(const Tiling& tiling) {
   return std::vector<T>(static_cast<std::size_t>(
-      points * std::max(tiling.input.volume.channels, tiling.output.volume.channels)));
+      points * std::max(tiling.input.volume.channels, tiling.output.volume.channels) +
+      simd::lane_count<T>()));
 }
 
 template <class T>
@@ -290,7 +291,7 @@ Pass<T> convolve(const Tiling& whole, const Tensor& kernel, bool adjoint) {
       const TransformedTiles<T> out(tiling, tiling.output, block);
       for (Index first = begin * block; first < std::min(end * block, stacks); first += block) {
         const Index count = std::min(block, stacks - first);
-        in.read(x, zeros.data(), first, count);
+        in.read(x, conv.batch, zeros.data(), first, count);
         multiply_planes<T>(
             {.a = in.data(),
              .rows = tiling.positions(count, in.tile_step()),
@@ -349,8 +350,8 @@ KernelPass<T> Winograd<T>::kernel_gradient(const Geometry& whole) {
     const Grid rows = tiling.depth(in.tile_step());
     for (Index first = 0; first < stacks; first += block) {
       const Index count = std::min(block, stacks - first);
-      in.read(x, zeros.data(), first, count);
-      out.read(dy, zeros.data(), first, count);
+      in.read(x, chunk.batch, zeros.data(), first, count);
+      out.read(dy, chunk.batch, zeros.data(), first, count);
       multiply_planes<T>({.a = in.data(),
                           .rows = rows,
                           .depth = tiling.positions(count, in.tile_step()),

@@ -1,11 +1,14 @@
 // A convolution keeps the zeros and ties of plain sums wherever a gradient depends on them.
 
+#include <random>
+
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/ops/block.hpp"
 #include "spool/autograd/ops/window_geometry.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "support/oracle.hpp"
+#include "support/own_process.hpp"
 
 using namespace spool;
 using namespace spool::test;
@@ -105,6 +108,34 @@ TEST_CASE("so they do with a stride in depth, with a residual, and when transpos
 
   const kernels::Conv conv = ops::detail::conv_geometry("", {2, 15, 47, channels}, kernel.shape(), {});
   CHECK(has_ties_of(ops::conv_transpose(x, kernel), conv_oracle(conv, ops::zeros(conv.input), kernel, x).dx));
+}
+
+TEST_CASE("so they do on random geometries") {
+  std::mt19937 random(1);
+  const auto pick = [&](Index low, Index high) {
+    return low + static_cast<Index>(random() % (high - low + 1));
+  };
+  const GradientTape tape;
+  for (int trial = 0; trial < (is_thorough() ? 2000 : 30); ++trial) {
+    const Index depth = pick(4, 20);
+    Shape sizes{pick(20, 50)};
+    Shape taps{pick(3, 5)};
+    Shape strides{1};
+    Shape dilations{1};
+    for (Index axis = pick(0, 2); axis > 0; --axis) {
+      const Index kind = pick(0, 5);  // mostly that of the width, for square tiles
+      sizes = Shape{pick(5, 9)} + sizes;
+      taps = Shape{kind < 3 ? pick(1, 3) : taps[-1]} + taps;
+      strides = Shape{kind == 0 ? 2 : 1} + strides;
+      dilations = Shape{kind == 1 ? 2 : 1} + dilations;
+    }
+    const ops::ConvOptions options{strides, pick(0, 1) == 0 ? "same" : "valid", dilations};
+    const Tensor x = patches(sizes, depth);
+    const Tensor kernel = noise(taps + Shape{depth, pick(8, 24)}, random());
+    INFO(fmt::format("{} * {}, {}, strides {}, dilations {}", x.shape(), kernel.shape(), options.padding,
+                     strides, dilations));
+    CHECK(has_ties_of(ops::conv(x, kernel, options), plain_sums(x, kernel, options)));
+  }
 }
 
 TEST_CASE("under a tape, whole numbers tie and cancel exactly") {

@@ -72,7 +72,10 @@ void transform(const ToPlanes<T> job) {
       rows[row] = inside ? job.image + (tile.offset + row * all.row_step + tile.first_column * all.channels)
                          : job.zeros;
     }
-    for_each_vector<T>(all.channels, [&](Index channel, auto count) SPOOL_INLINE {
+    // Whole vectors load faster. Their lanes past the channels are never used.
+    const Index end = tile.offset + (height - 1) * all.row_step + Size * all.channels + lanes<T>;
+    const Index read = end <= job.image_size ? round_up(all.channels, lanes<T>) : all.channels;
+    for_each_vector<T>(read, [&](Index channel, auto count) SPOOL_INLINE {
       Vec<T> half[spread_height][Size];
       SPOOL_UNROLL(column, Size) {
         if (column < tile.first_column || column >= tile.end_column) {

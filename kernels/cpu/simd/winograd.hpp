@@ -39,11 +39,13 @@ struct Tiles {
   Index plane_step;
 };
 
-/// Transforms input tiles, or tiles of the output's gradient. `zeros` is as long as a tile's row.
+/// Transforms input tiles, or tiles of the output's gradient. `zeros` is as long as a tile's row and a
+/// vector.
 template <class T>
 struct ToPlanes {
   Tiles tiles;
   const T* image;
+  Index image_size;
   const T* zeros;
   T* planes;
 };
