@@ -86,15 +86,6 @@ std::string detail::automatic_name(std::string_view class_name) {
   return numbered(stem, counts[stem]++);
 }
 
-void detail::refuse_channels_first(const Shape& images, std::string_view otherwise) {
-  if (images.rank() != 4 || (images[1] != 1 && images[1] != 3) || images[2] != images[3] || images[3] < 16)
-    return;
-  fail(
-      "the input {} seems to have its channels first, and they go last; start the model with "
-      "Permute({{2, 3, 1}}), or transpose the data{}",
-      images, otherwise);
-}
-
 void detail::all_fields(LayerBase& layer, Fields& field) {
   LayerBase::State& state = layer.state();
   field("name", state.name);

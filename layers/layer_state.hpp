@@ -78,9 +78,6 @@ const Value& only_input(std::span<const Value> inputs) {
   return inputs.front();
 }
 
-/// Refuses the shape of square images whose one or three channels come before their height.
-void refuse_channels_first(const Shape& images, std::string_view otherwise = {});
-
 /// The name of a class without its namespaces and template arguments, from what `typeid` calls it.
 std::string unqualified_name(const std::string& mangled);
 /// Keras's spelling of a class in names and weight files: "conv2d_transpose", "re_lu".
