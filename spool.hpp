@@ -16,15 +16,15 @@
 #include "spool/autograd/variable.hpp"
 
 #include "spool/layers/activation_layers.hpp"
+#include "spool/layers/base/gradcheck.hpp"
+#include "spool/layers/base/registry.hpp"
 #include "spool/layers/convolution.hpp"
 #include "spool/layers/core.hpp"
-#include "spool/layers/gradcheck.hpp"
 #include "spool/layers/image.hpp"
 #include "spool/layers/layer.hpp"
 #include "spool/layers/merging.hpp"
 #include "spool/layers/normalization.hpp"
 #include "spool/layers/pooling.hpp"
-#include "spool/layers/registry.hpp"
 #include "spool/layers/reshaping.hpp"
 
 #include "spool/losses/losses.hpp"
@@ -39,8 +39,8 @@
 #include "spool/data/npy.hpp"
 #include "spool/data/windows.hpp"
 
-#include "spool/models/callbacks.hpp"
 #include "spool/models/model.hpp"
 #include "spool/models/profile.hpp"
+#include "spool/training/callbacks/callbacks.hpp"
 
 #include "spool/plots/plots.hpp"

@@ -7,7 +7,7 @@
 
 #include "bench/peak.hpp"
 #include "spool/autograd/ops.hpp"
-#include "spool/autograd/ops/window_geometry.hpp"
+#include "spool/autograd/ops/window/geometry.hpp"
 #include "spool/autograd/random.hpp"
 
 namespace {

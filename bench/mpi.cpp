@@ -11,8 +11,8 @@
 #include "spool/layers/merging.hpp"
 #include "spool/layers/normalization.hpp"
 #include "spool/layers/pooling.hpp"
-#include "spool/models/callbacks.hpp"
 #include "spool/models/model.hpp"
+#include "spool/training/callbacks/callbacks.hpp"
 
 namespace {
 

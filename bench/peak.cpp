@@ -6,7 +6,7 @@
 #include <cstring>
 #include <vector>
 
-#include "spool/kernels/cpu/parallel.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 #include "spool/kernels/threads.hpp"
 
 #undef HWY_TARGET_INCLUDE

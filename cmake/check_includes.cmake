@@ -2,9 +2,12 @@
 cmake_minimum_required(VERSION 3.22)
 
 string(REPLACE "," ";" folders ${FOLDERS})
-set(allowed "")
 foreach(folder IN LISTS folders)
-  list(APPEND allowed ${folder})
+  list(APPEND before ${folder})
+  set(allowed ${before})
+  if(folder MATCHES "^(optim|losses|metrics|data)$")  # these stand beside layers/, not on it
+    list(REMOVE_ITEM allowed layers)
+  endif()
   file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/${folder}/*.cpp ${ROOT}/${folder}/*.hpp)
   foreach(file IN LISTS files)
     file(STRINGS ${ROOT}/${file} includes REGEX "^#include (\"|<spool/)")

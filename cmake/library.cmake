@@ -44,13 +44,13 @@ foreach(folder IN LISTS SPOOL_FOLDERS)
   endif()
 endforeach()
 # Otherwise GCC keeps a branch around each floating-point operation that a select may discard.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/simd/arithmetic.cpp
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/simd/elementwise/arithmetic.cpp
                             PROPERTIES COMPILE_OPTIONS -fno-trapping-math SKIP_PRECOMPILE_HEADERS ON)
 
 # Under sanitizers the inner loops are too slow unoptimized, and take minutes to optimize with every check.
 # So they are not unrolled, and leave the checking of their pointers to AddressSanitizer.
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
-  file(GLOB inner_loops ${PROJECT_SOURCE_DIR}/kernels/cpu/simd/*.cpp)
+  file(GLOB_RECURSE inner_loops ${PROJECT_SOURCE_DIR}/kernels/cpu/simd/*.cpp)
   set_source_files_properties(${inner_loops} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
     COMPILE_OPTIONS "-O1;-fno-sanitize=null,alignment,pointer-overflow,object-size"
     COMPILE_DEFINITIONS "SPOOL_KEEP_LOOPS;HWY_BROKEN_EMU128=1;HWY_BROKEN_TARGETS=HWY_AVX3")

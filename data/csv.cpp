@@ -8,9 +8,9 @@
 #include <map>
 #include <set>
 
-#include "spool/data/csv_layout.hpp"
-#include "spool/data/csv_number.hpp"
-#include "spool/data/read_file.hpp"
+#include "spool/data/csv/layout.hpp"
+#include "spool/data/csv/number.hpp"
+#include "spool/data/files/read_file.hpp"
 
 namespace spool {
 namespace {

@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "spool/data/raw_array.hpp"
-#include "spool/data/read_file.hpp"
+#include "spool/data/files/raw_array.hpp"
+#include "spool/data/files/read_file.hpp"
 
 namespace spool {
 namespace {

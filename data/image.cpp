@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "spool/autograd/ops/image.hpp"
-#include "spool/data/atomic_file.hpp"
-#include "spool/data/image_codecs.hpp"
-#include "spool/data/read_file.hpp"
+#include "spool/data/files/atomic_file.hpp"
+#include "spool/data/files/read_file.hpp"
+#include "spool/data/image/codecs.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool {

@@ -10,7 +10,7 @@
 #include "spool/autograd/ops/index.hpp"
 #include "spool/autograd/random.hpp"
 #include "spool/data/image.hpp"
-#include "spool/data/image_folder.hpp"
+#include "spool/data/image/folder.hpp"
 #include "spool/kernels/threads.hpp"
 #include "spool/tensor/names.hpp"
 

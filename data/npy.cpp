@@ -7,9 +7,9 @@
 #include <optional>
 
 #include "spool/autograd/ops/shape.hpp"
-#include "spool/data/atomic_file.hpp"
-#include "spool/data/raw_array.hpp"
-#include "spool/data/zip.hpp"
+#include "spool/data/files/atomic_file.hpp"
+#include "spool/data/files/raw_array.hpp"
+#include "spool/data/files/zip.hpp"
 
 namespace spool {
 namespace {

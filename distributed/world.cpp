@@ -10,9 +10,9 @@
 #include <cstdlib>
 #include <thread>
 
+#include "spool/config/config.hpp"
 #include "spool/data/npy.hpp"
 #include "spool/kernels/threads.hpp"
-#include "spool/layers/config.hpp"
 
 namespace spool::distributed {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/record.hpp"
-#include "spool/layers/builtin.hpp"
+#include "spool/layers/base/builtin.hpp"
 
 namespace spool::layers {
 namespace {

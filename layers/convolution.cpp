@@ -1,8 +1,8 @@
 #include "spool/layers/convolution.hpp"
 
 #include "spool/autograd/ops.hpp"
-#include "spool/layers/builtin.hpp"
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/builtin.hpp"
+#include "spool/layers/base/layer_state.hpp"
 
 namespace spool::layers {
 namespace {

@@ -7,8 +7,8 @@
 #include "spool/autograd/ops/image.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/record.hpp"
-#include "spool/layers/builtin.hpp"
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/builtin.hpp"
+#include "spool/layers/base/layer_state.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::layers {

@@ -7,7 +7,7 @@
 #include <unordered_set>
 
 #include "spool/autograd/ops/create.hpp"
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/layer_state.hpp"
 
 namespace spool {
 namespace {

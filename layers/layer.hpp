@@ -9,13 +9,14 @@
 #include <utility>
 #include <vector>
 
+#include "spool/autograd/activations.hpp"
+#include "spool/autograd/ops/window.hpp"
 #include "spool/autograd/random.hpp"
 #include "spool/autograd/variable.hpp"
-#include "spool/layers/activations.hpp"
-#include "spool/layers/config.hpp"
-#include "spool/layers/initializers.hpp"
-#include "spool/layers/regularizers.hpp"
+#include "spool/config/config.hpp"
 #include "spool/layers/symbolic.hpp"
+#include "spool/layers/weights/initializers.hpp"
+#include "spool/layers/weights/regularizers.hpp"
 
 namespace spool {
 
@@ -23,6 +24,9 @@ namespace ops {
 struct Block;
 }
 class LayerBase;
+
+Config to_config(const ActivationFunction& activation);
+void from_config(const Config& config, ActivationFunction& activation);
 
 struct CallOptions {
   /// If not given, a call within another layer's takes that one's mode. Elsewhere it runs as at inference,

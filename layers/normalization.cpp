@@ -5,8 +5,8 @@
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/kernels/group_norm.hpp"
-#include "spool/layers/builtin.hpp"
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/builtin.hpp"
+#include "spool/layers/base/layer_state.hpp"
 
 namespace spool::layers {
 namespace {

@@ -1,7 +1,7 @@
 #include "spool/layers/pooling.hpp"
 
 #include "spool/autograd/ops.hpp"
-#include "spool/layers/builtin.hpp"
+#include "spool/layers/base/builtin.hpp"
 
 namespace spool::layers {
 namespace {

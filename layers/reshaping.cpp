@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "spool/autograd/ops.hpp"
-#include "spool/layers/builtin.hpp"
+#include "spool/layers/base/builtin.hpp"
 
 namespace spool::layers {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "spool/layers/builtin.hpp"
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/builtin.hpp"
+#include "spool/layers/base/layer_state.hpp"
 
 namespace spool {
 namespace {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <utility>
 
-#include "spool/layers/activations.hpp"
-#include "spool/layers/config.hpp"
+#include "spool/autograd/activations.hpp"
+#include "spool/config/config.hpp"
 
 namespace spool::losses {
 

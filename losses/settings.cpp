@@ -1,6 +1,6 @@
 // The names and options of the losses, and their form in a file.
 
-#include "spool/layers/keras_object.hpp"
+#include "spool/config/keras_object.hpp"
 #include "spool/losses/losses.hpp"
 #include "spool/tensor/names.hpp"
 

@@ -1,4 +1,4 @@
-#include "spool/layers/keras_object.hpp"
+#include "spool/config/keras_object.hpp"
 #include "spool/metrics/built_in.hpp"
 #include "spool/tensor/names.hpp"
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/layer_state.hpp"
 
 namespace spool {
 namespace {

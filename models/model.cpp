@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/layer_state.hpp"
 #include "spool/models/network.hpp"
 
 namespace spool {

@@ -9,10 +9,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "spool/layers/keras_object.hpp"
-#include "spool/layers/layer_state.hpp"
-#include "spool/layers/operation.hpp"
-#include "spool/layers/registry.hpp"
+#include "spool/config/keras_object.hpp"
+#include "spool/layers/base/layer_state.hpp"
+#include "spool/layers/base/operation.hpp"
+#include "spool/layers/base/registry.hpp"
 #include "spool/models/network.hpp"
 
 namespace spool {

@@ -4,7 +4,7 @@
 
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/shape.hpp"
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/layer_state.hpp"
 #include "spool/models/model_config.hpp"
 
 namespace spool {

@@ -4,7 +4,7 @@
 
 #include "spool/autograd/ops/block.hpp"
 #include "spool/autograd/ops/create.hpp"
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/layer_state.hpp"
 #include "spool/models/network.hpp"
 
 namespace spool {

@@ -4,7 +4,7 @@
 #include <array>
 #include <unordered_map>
 
-#include "spool/layers/layer_state.hpp"
+#include "spool/layers/base/layer_state.hpp"
 #include "spool/models/model.hpp"
 #include "spool/models/network.hpp"
 

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "spool/config/keras_object.hpp"
 #include "spool/kernels/optimizer.hpp"
-#include "spool/layers/keras_object.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::optim {

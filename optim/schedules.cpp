@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "spool/layers/keras_object.hpp"
+#include "spool/config/keras_object.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::optim {

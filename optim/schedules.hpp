@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "spool/layers/config.hpp"
+#include "spool/config/config.hpp"
 
 namespace spool::optim {
 

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "spool/data/atomic_file.hpp"
+#include "spool/data/files/atomic_file.hpp"
 #include "spool/tensor/error.hpp"
 #include "spool/tensor/names.hpp"
 

@@ -21,17 +21,20 @@ function(spool_add_test_program folder)
   spool_add_warnings(test_${folder})
 endfunction()
 
-# One program for each folder of the library, and one that replaces the allocator.
+# One program for each folder of the library that has tests of its own, and one that replaces the allocator.
 foreach(folder IN LISTS SPOOL_FOLDERS ITEMS allocation)
+  if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+    continue()
+  endif()
   spool_add_test_program(${folder})
   add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
 
-set_tests_properties(autograd models PROPERTIES COST 1)  # the longest start first
+set_tests_properties(autograd training io PROPERTIES COST 1)  # the longest start first
 
 # One test uses HDF5 as a host program would.
-set_source_files_properties(models/files_in_host_test.cpp PROPERTIES INCLUDE_DIRECTORIES "${SPOOL_PACKAGES_INCLUDE_DIRS}")
-target_link_libraries(test_models PRIVATE $<LINK_ONLY:PkgConfig::SPOOL_PACKAGES>)
+set_source_files_properties(io/files_in_host_test.cpp PROPERTIES INCLUDE_DIRECTORIES "${SPOOL_PACKAGES_INCLUDE_DIRS}")
+target_link_libraries(test_io PRIVATE $<LINK_ONLY:PkgConfig::SPOOL_PACKAGES>)
 
 if(TARGET spool::mpi)
   spool_add_test_program(distributed spool::mpi)

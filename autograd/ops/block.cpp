@@ -1,10 +1,10 @@
 #include "spool/autograd/ops/block.hpp"
 
 #include "spool/autograd/ops/arithmetic.hpp"
-#include "spool/autograd/ops/conv.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
 #include "spool/autograd/ops/reduce.hpp"
-#include "spool/autograd/ops/window_geometry.hpp"
+#include "spool/autograd/ops/window/conv.hpp"
+#include "spool/autograd/ops/window/geometry.hpp"
 #include "spool/autograd/record.hpp"
 
 namespace spool::ops {

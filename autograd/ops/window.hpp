@@ -7,8 +7,16 @@
 
 #include <string_view>
 
+#include "spool/config/config.hpp"
 #include "spool/kernels/window.hpp"
 #include "spool/tensor/tensor.hpp"
+
+namespace spool {
+
+inline Config to_config(Padding padding) { return to_string(padding); }
+inline void from_config(const Config& config, Padding& padding) { padding = config.text(); }
+
+}  // namespace spool
 
 namespace spool::ops {
 

@@ -1,7 +1,7 @@
 #include "spool/kernels/arithmetic.hpp"
 
-#include "spool/kernels/cpu/parallel.hpp"
-#include "spool/kernels/cpu/simd/arithmetic.hpp"
+#include "spool/kernels/cpu/simd/elementwise/arithmetic.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 
 namespace spool::kernels {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "spool/kernels/cpu/parallel.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 
 namespace spool::kernels::cpu {
 namespace {

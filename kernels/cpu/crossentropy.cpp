@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "spool/kernels/cpu/parallel.hpp"
-#include "spool/kernels/cpu/simd/pointwise.hpp"
+#include "spool/kernels/cpu/simd/elementwise/pointwise.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 
 namespace spool::kernels {
 namespace {

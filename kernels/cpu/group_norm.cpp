@@ -2,7 +2,7 @@
 
 #include "spool/kernels/cpu/buffer.hpp"
 #include "spool/kernels/cpu/channels.hpp"
-#include "spool/kernels/cpu/parallel.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 
 namespace spool::kernels {
 

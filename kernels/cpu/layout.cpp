@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "spool/kernels/cpu/parallel.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 #include "spool/kernels/cpu/walk.hpp"
 
 namespace spool::kernels {

@@ -1,6 +1,6 @@
-#include "spool/kernels/cpu/simd/optimizer.hpp"
+#include "spool/kernels/cpu/simd/elementwise/optimizer.hpp"
 
-#include "spool/kernels/cpu/parallel.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 
 namespace spool::kernels {
 namespace {

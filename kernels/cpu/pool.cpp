@@ -1,9 +1,9 @@
 #include "spool/kernels/cpu/pool.hpp"
 
 #include "spool/kernels/cpu/buffer.hpp"
-#include "spool/kernels/cpu/grid.hpp"
-#include "spool/kernels/cpu/parallel.hpp"
-#include "spool/kernels/cpu/simd/pool.hpp"
+#include "spool/kernels/cpu/product/grid.hpp"
+#include "spool/kernels/cpu/simd/window/pool.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 
 namespace spool::kernels {
 namespace cpu {

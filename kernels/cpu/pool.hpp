@@ -2,7 +2,7 @@
 
 // Pooling of a few samples, for the kernels that fuse it. `winners` may be null.
 
-#include "spool/kernels/cpu/grid.hpp"
+#include "spool/kernels/cpu/product/grid.hpp"
 #include "spool/kernels/pool.hpp"
 
 namespace spool::kernels::cpu {

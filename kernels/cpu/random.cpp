@@ -4,8 +4,8 @@
 #include <cstring>
 #include <limits>
 
-#include "spool/kernels/cpu/parallel.hpp"
-#include "spool/kernels/cpu/simd/random.hpp"
+#include "spool/kernels/cpu/simd/elementwise/random.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 
 namespace spool::kernels {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "spool/kernels/cpu/parallel.hpp"
 #include "spool/kernels/cpu/simd/reduce.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 #include "spool/kernels/cpu/walk.hpp"
 
 namespace spool::kernels {

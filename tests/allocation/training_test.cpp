@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <new>
 
-#include "models/training.hpp"
 #include "spool/tensor/memory.hpp"
+#include "support/training.hpp"
 
 namespace {
 

@@ -4,7 +4,7 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/ops/block.hpp"
-#include "spool/autograd/ops/window_geometry.hpp"
+#include "spool/autograd/ops/window/geometry.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "support/oracle.hpp"

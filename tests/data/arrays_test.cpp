@@ -4,10 +4,10 @@
 #include <stdexcept>
 
 #include "spool/autograd/ops/create.hpp"
-#include "spool/data/atomic_file.hpp"
 #include "spool/data/datasets.hpp"
+#include "spool/data/files/atomic_file.hpp"
+#include "spool/data/files/zip.hpp"
 #include "spool/data/npy.hpp"
-#include "spool/data/zip.hpp"
 #include "support/check.hpp"
 #include "support/scratch.hpp"
 

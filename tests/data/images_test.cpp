@@ -4,10 +4,10 @@
 #include <map>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/data/files/read_file.hpp"
 #include "spool/data/image.hpp"
 #include "spool/data/image_dataset.hpp"
 #include "spool/data/npy.hpp"
-#include "spool/data/read_file.hpp"
 #include "support/check.hpp"
 #include "support/scratch.hpp"
 

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "models/training.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/distributed/world.hpp"
 #include "spool/kernels/threads.hpp"
+#include "support/training.hpp"
 
 namespace spool::test {
 namespace {

@@ -18,7 +18,7 @@ target_link_libraries(fuzz_model PRIVATE nlohmann_json::nlohmann_json)
 if(SPOOL_FUZZ)
   get_target_property(parsers spool SOURCES)
   list(FILTER parsers INCLUDE REGEX
-       "/(data/(datasets|npy|raw_array|csv[a-z_]*)|layers/[a-z_]+|models/([a-z]+_config|graph|network))\\.cpp$")
+       "/(config/[a-z]+|data/(datasets|npy|files/raw_array|csv[a-z/]*)|layers/[a-z_/]+|[a-z/]+_config|models/(graph|network))\\.cpp$")
   list(FILTER parsers EXCLUDE REGEX "(config_json|gradcheck)\\.cpp$")
   set_property(SOURCE ${parsers} TARGET_DIRECTORY spool APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   set_property(SOURCE ${parsers} TARGET_DIRECTORY spool PROPERTY SKIP_PRECOMPILE_HEADERS ON)

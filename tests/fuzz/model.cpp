@@ -6,8 +6,8 @@
 #include <optional>
 #include <random>
 
-#include "spool/layers/layer_state.hpp"
-#include "spool/layers/registry.hpp"
+#include "spool/layers/base/layer_state.hpp"
+#include "spool/layers/base/registry.hpp"
 #include "spool/models/model_config.hpp"
 
 using namespace spool;

@@ -47,7 +47,7 @@ def chain(shape, *layers):
 
 def configs():
     saved = {path.stem: json.loads(ZipFile(path).read("config.json"))
-             for path in [*TESTS.glob("models/fixtures/keras-3.15/*.keras"), *TESTS.glob("models/fixtures/spool*/*.keras")]}
+             for path in [*TESTS.glob("io/fixtures/keras-3.15/*.keras"), *TESTS.glob("io/fixtures/spool*/*.keras")]}
     # Small inputs run faster, so the model that has every layer becomes a model for each.
     for entry in objects(saved.pop("vocabulary"), "keras.layers"):
         if shape := entry.get("build_config", {}).get("input_shape"):

@@ -7,14 +7,14 @@
 #include <filesystem>
 #include <iostream>
 
+#include "spool/data/files/read_file.hpp"
 #include "spool/data/npy.hpp"
-#include "spool/data/read_file.hpp"
 #include "spool/layers/activation_layers.hpp"
+#include "spool/layers/base/registry.hpp"
 #include "spool/layers/convolution.hpp"
 #include "spool/layers/merging.hpp"
 #include "spool/layers/normalization.hpp"
 #include "spool/layers/pooling.hpp"
-#include "spool/layers/registry.hpp"
 #include "spool/layers/reshaping.hpp"
 #include "spool/models/model.hpp"
 

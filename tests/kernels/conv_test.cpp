@@ -3,9 +3,9 @@
 #include <numeric>
 #include <random>
 
-#include "spool/autograd/ops/window_geometry.hpp"
+#include "spool/autograd/ops/window/geometry.hpp"
 #include "spool/autograd/variable.hpp"
-#include "spool/kernels/cpu/conv_algorithms.hpp"
+#include "spool/kernels/cpu/conv/algorithms.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "spool/kernels/threads.hpp"
 #include "support/oracle.hpp"

@@ -3,7 +3,7 @@
 
 #include <numeric>
 
-#include "spool/kernels/cpu/simd/pointwise.hpp"
+#include "spool/kernels/cpu/simd/elementwise/pointwise.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "support/check.hpp"
 

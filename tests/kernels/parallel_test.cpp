@@ -1,4 +1,4 @@
-#include "spool/kernels/cpu/parallel.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 
 #include <sched.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 #include <sstream>
 #include <thread>
 
-#include "spool/kernels/cpu/thread_count.hpp"
+#include "spool/kernels/cpu/threads/thread_count.hpp"
 #include "spool/kernels/threads.hpp"
 #include "support/check.hpp"
 #include "support/own_process.hpp"

@@ -2,7 +2,7 @@
 #include <numeric>
 #include <random>
 
-#include "spool/autograd/ops/window_geometry.hpp"
+#include "spool/autograd/ops/window/geometry.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "support/oracle.hpp"
 

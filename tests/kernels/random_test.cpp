@@ -1,4 +1,4 @@
-#include "spool/kernels/cpu/simd/random.hpp"
+#include "spool/kernels/cpu/simd/elementwise/random.hpp"
 
 #include <array>
 

@@ -1,6 +1,6 @@
 // Every layer, at first and second order.
 
-#include "spool/layers/gradcheck.hpp"
+#include "spool/layers/base/gradcheck.hpp"
 
 #include "spool/autograd/ops.hpp"
 #include "spool/layers/activation_layers.hpp"

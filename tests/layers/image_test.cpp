@@ -5,8 +5,8 @@
 #include "spool/autograd/ops.hpp"
 #include "spool/data/dataset.hpp"
 #include "spool/data/npy.hpp"
-#include "spool/layers/gradcheck.hpp"
-#include "spool/layers/registry.hpp"
+#include "spool/layers/base/gradcheck.hpp"
+#include "spool/layers/base/registry.hpp"
 #include "support/gradcheck.hpp"
 
 using namespace spool;

@@ -1,10 +1,10 @@
 // The handle, layers of a user's own, and the options mechanism.
 
 #include "spool/autograd/ops.hpp"
+#include "spool/layers/base/gradcheck.hpp"
+#include "spool/layers/base/registry.hpp"
 #include "spool/layers/core.hpp"
-#include "spool/layers/gradcheck.hpp"
 #include "spool/layers/pooling.hpp"
-#include "spool/layers/registry.hpp"
 #include "support/check.hpp"
 
 using namespace spool;

@@ -3,13 +3,13 @@
 #include <cmath>
 
 #include "spool/autograd/ops.hpp"
-#include "spool/data/read_file.hpp"
+#include "spool/data/files/read_file.hpp"
 #include "spool/layers/activation_layers.hpp"
+#include "spool/layers/base/registry.hpp"
 #include "spool/layers/convolution.hpp"
 #include "spool/layers/image.hpp"
 #include "spool/layers/normalization.hpp"
 #include "spool/layers/pooling.hpp"
-#include "spool/layers/registry.hpp"
 #include "spool/layers/reshaping.hpp"
 #include "support/keras_numbers.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "spool/layers/registry.hpp"
-#include "training.hpp"
+#include "spool/layers/base/registry.hpp"
+#include "support/training.hpp"
 
 namespace spool::test {
 namespace {

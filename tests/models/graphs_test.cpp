@@ -3,8 +3,8 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/layers/activation_layers.hpp"
+#include "spool/layers/base/gradcheck.hpp"
 #include "spool/layers/convolution.hpp"
-#include "spool/layers/gradcheck.hpp"
 #include "spool/layers/merging.hpp"
 #include "spool/layers/normalization.hpp"
 #include "spool/layers/pooling.hpp"

@@ -7,7 +7,7 @@
 #include "spool/data/image_dataset.hpp"
 #include "spool/layers/activation_layers.hpp"
 #include "spool/layers/merging.hpp"
-#include "training.hpp"
+#include "support/training.hpp"
 
 using namespace spool;
 using namespace spool::layers;

@@ -1,7 +1,7 @@
 // Which mode a layer runs in: the one given, the one fixed in the graph, its caller's, or its default.
 
 #include "spool/layers/image.hpp"
-#include "training.hpp"
+#include "support/training.hpp"
 
 namespace spool::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "spool/layers/activation_layers.hpp"
-#include "training.hpp"
+#include "support/training.hpp"
 
 using namespace spool;
 using namespace spool::layers;

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "spool/autograd/ops/shape.hpp"
+#include "spool/data/files/read_file.hpp"
 #include "spool/data/image.hpp"
-#include "spool/data/read_file.hpp"
 #include "spool/layers/core.hpp"
 #include "spool/layers/merging.hpp"
 #include "support/check.hpp"

@@ -1,7 +1,7 @@
 #include "support/keras_numbers.hpp"
 
 #include "spool/autograd/ops/create.hpp"
-#include "spool/data/read_file.hpp"
+#include "spool/data/files/read_file.hpp"
 
 namespace spool::test {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "spool/layers/config.hpp"
+#include "spool/config/config.hpp"
 #include "support/check.hpp"
 
 namespace spool::test {

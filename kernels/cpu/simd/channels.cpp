@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "spool/kernels/cpu/simd/channels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "spool/kernels/cpu/simd/finish-inl.hpp"
+#include "spool/kernels/cpu/simd/window/finish-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::kernels::cpu::simd::HWY_NAMESPACE {

@@ -3,8 +3,8 @@
 // Passes over channels-last data with a parameter or a sum for each channel. They see the data as rows of
 // `period` elements, a whole number of cells wide; the last row may be short.
 
-#include "spool/kernels/cpu/simd/finish.hpp"
 #include "spool/kernels/cpu/simd/jobs.hpp"
+#include "spool/kernels/cpu/simd/window/finish.hpp"
 
 namespace spool::kernels::cpu::simd {
 

@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "spool/kernels/cpu/simd/reduce.cpp"
 #include <hwy/foreach_target.h>
 
-#include "spool/kernels/cpu/simd/math-inl.hpp"
+#include "spool/kernels/cpu/simd/elementwise/math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::kernels::cpu::simd::HWY_NAMESPACE {

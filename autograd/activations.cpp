@@ -1,0 +1,60 @@
+#include "spool/autograd/activations.hpp"
+
+#include <array>
+
+#include "spool/autograd/ops/pointwise.hpp"
+#include "spool/autograd/ops/reduce.hpp"
+#include "spool/tensor/names.hpp"
+
+namespace spool {
+namespace {
+
+using kernels::Function;
+
+struct Named {
+  std::string_view name;
+  kernels::Pointwise function{};
+};
+
+constexpr std::array named{
+    Named{"linear"},
+    Named{"relu", {Function::relu}},
+    Named{"relu6", {Function::relu, 0, 6}},
+    Named{"leaky_relu", {Function::relu, 0.2}},
+    Named{"elu", {Function::elu, 1}},
+    Named{"selu", {Function::selu}},
+    Named{"gelu", {Function::gelu}},
+    Named{"silu", {Function::silu}},
+    Named{"swish", {Function::silu}},
+    Named{"tanh", {Function::tanh}},
+    Named{"sigmoid", {Function::sigmoid}},
+    Named{"hard_sigmoid", {Function::hard_sigmoid}},
+    Named{"hard_silu", {Function::hard_silu}},
+    Named{"hard_swish", {Function::hard_silu}},
+    Named{"softplus", {Function::softplus}},
+    Named{"softsign", {Function::softsign}},
+    Named{"mish", {Function::mish}},
+    Named{"exponential", {Function::exp}},
+    Named{"softmax"},
+    Named{"log_softmax"},
+};
+
+}  // namespace
+
+ActivationFunction::ActivationFunction(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const Named& entry : named) names.push_back(entry.name);
+  const Named& found = named.at(find_name("activation", name, names));
+  name_ = found.name;
+  pointwise_ = found.function;
+  if (name_ == "softmax") kind_ = Kind::softmax;
+  if (name_ == "log_softmax") kind_ = Kind::log_softmax;
+}
+
+Tensor ActivationFunction::operator()(const Tensor& x) const {
+  if (kind_ == Kind::softmax) return ops::softmax(x);
+  if (kind_ == Kind::log_softmax) return ops::log_softmax(x);
+  return is_linear() ? x : ops::map(pointwise_, x);
+}
+
+}  // namespace spool

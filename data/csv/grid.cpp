@@ -1,0 +1,150 @@
+#include "spool/data/csv/grid.hpp"
+
+#include <iconv.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <memory>
+#include "spool/tensor/locks.hpp"
+
+namespace spool::detail {
+namespace {
+
+std::string_view trimmed(std::string_view text) {
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : {" ", "\t", "\u00A0"}) {
+      while (text.starts_with(space)) text.remove_prefix(space.size());
+      while (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+/// Takes the first line off `text`, with its LF, CRLF or CR.
+std::string_view take_line(std::string_view& text) {
+  const auto* end = std::find_if(text.begin(), text.end(), [](char c) { return c == '\n' || c == '\r'; });
+  const auto length = static_cast<std::size_t>(end - text.begin());
+  const std::string_view line = text.substr(0, length + (text.substr(length).starts_with("\r\n") ? 2 : 1));
+  text.remove_prefix(line.size());
+  return line;
+}
+
+/// The position of the first `delimiter` or line end from `start` on, or the end of `text`.
+std::size_t cell_end(std::string_view text, char delimiter, std::size_t start = 0) {
+  while (start < text.size() && text[start] != delimiter && text[start] != '\n' && text[start] != '\r')
+    ++start;
+  return start;
+}
+
+/// The position of the quote that closes the one at `open`, or npos. A doubled quote closes nothing.
+std::size_t closing_quote(std::string_view text, std::size_t open) {
+  std::size_t close = text.find('"', open + 1);
+  while (close != std::string_view::npos && text.substr(close + 1).starts_with('"'))
+    close = text.find('"', close + 2);
+  return close;
+}
+
+}  // namespace
+
+Grid::Grid(std::string_view text, char delimiter, Index first_line, std::size_t most_rows)
+    : delimiter_(delimiter) {
+  for (; next_line_ < first_line && !text.empty(); ++next_line_) take_line(text);
+  while (!text.empty() && rows() < most_rows && error_.empty()) read_row(text);
+}
+
+std::string_view Grid::cell(std::size_t row, std::size_t column) const {
+  if (column >= rows_[row].width) return {};
+  const std::size_t index = rows_[row].first_cell + column;
+  return std::string_view(text_).substr(bounds_[index], bounds_[index + 1] - bounds_[index]);
+}
+
+void Grid::read_row(std::string_view& text) {
+  // In a table of one column, this is how programs write a missing value.
+  const bool is_missing_value = text.starts_with("\"\"") && !rows_.empty() && !rows_.back().is_split;
+  Row row{.first_cell = bounds_.size() - 1, .line = next_line_};
+  for (read_cell(text, row); error_.empty() && text.starts_with(delimiter_); read_cell(text, row)) {
+    text.remove_prefix(1);
+    row.is_split = true;
+  }
+  take_line(text);
+  ++next_line_;
+  bounds_.resize(row.first_cell + row.width + 1);
+  if (error_.empty() && (row.width > 0 || (is_missing_value && !row.is_split))) rows_.push_back(row);
+}
+
+void Grid::read_cell(std::string_view& text, Row& row) {
+  std::size_t end = cell_end(text, delimiter_);
+  std::string_view cell = trimmed(text.substr(0, end));
+  bool is_quoted = false;
+  if (cell.starts_with('"')) {
+    const std::size_t open = text.find('"');
+    const std::size_t close = closing_quote(text, open);
+    if (close == std::string_view::npos) {
+      error_ = fmt::format("the quote that opens in line {} never closes", next_line_);
+      return;
+    }
+    const std::size_t end_after_quote = cell_end(text, delimiter_, close);
+    is_quoted = trimmed(text.substr(close + 1, end_after_quote - close - 1)).empty();
+    // `"Best" pizza` is plain text. But a quote that reaches further may have swallowed cells and rows.
+    if (!is_quoted && close > end) {
+      error_ = fmt::format(
+          "the quote that opens in line {} closes in the middle of a cell; put quotes around the whole cell, "
+          "and double those within it",
+          next_line_);
+      return;
+    }
+    if (is_quoted) {
+      const std::string_view inside = text.substr(open + 1, close - open - 1);
+      for (std::string_view rest = inside; !rest.empty();) {
+        const char last = take_line(rest).back();
+        next_line_ += last == '\n' || last == '\r' ? 1 : 0;
+      }
+      cell = trimmed(inside);
+      end = end_after_quote;
+    }
+  }
+  for (std::size_t i = 0; i < cell.size(); ++i) {
+    text_ += cell[i];
+    if (cell[i] == '"' && is_quoted)
+      ++i;
+    else if (cell[i] == '"')
+      row.has_stray_quote = true;
+  }
+  bounds_.push_back(text_.size());
+  if (!cell.empty()) row.width = bounds_.size() - 1 - row.first_cell;
+  text.remove_prefix(end);
+}
+
+std::string decode_text(std::string bytes, const std::string& encoding) {
+  const auto no_fork = spool::detail::delay_forks();
+  iconv_t opened = iconv_open("UTF-8", encoding.c_str());
+  if (reinterpret_cast<std::intptr_t>(opened) == -1) fail("the encoding \"{}\" is unknown", encoding);
+  const std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter(opened, iconv_close);
+
+  std::string text;
+  text.reserve(bytes.size());
+  char* from = bytes.data();
+  for (std::size_t left = bytes.size(); left > 0;) {
+    std::array<char, 16384> chunk{};
+    char* to = chunk.data();
+    std::size_t room = chunk.size();
+    const bool invalid = iconv(opened, &from, &left, &to, &room) == SIZE_MAX && errno != E2BIG;
+    const std::string_view part(chunk.data(), to);
+    text += part.substr(0, part.find('\0'));
+    if (invalid || part.find('\0') != std::string_view::npos) {
+      fail(
+          "line {} is not {} text; save the table as UTF-8 CSV, or name its encoding, such as "
+          "{{.encoding = \"WINDOWS-1252\"}} or \"UTF-16\"",
+          1 + std::count(text.begin(), text.end(), '\n'), encoding);
+    }
+  }
+  constexpr std::string_view byte_order_mark = "\uFEFF";
+  std::size_t start = 0;
+  while (std::string_view(text).substr(start).starts_with(byte_order_mark)) start += byte_order_mark.size();
+  text.erase(0, start);
+  return text;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,47 @@
+#include "spool/data/image/codecs.hpp"
+
+#include <libexif/exif-data.h>
+
+#include "spool/data/image.hpp"
+
+namespace spool::detail {
+namespace {
+
+std::optional<int> as_orientation(Index code) {
+  return code >= 1 && code <= 8 ? std::optional(static_cast<int>(code)) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<int> orientation_in_exif(std::string_view block) {
+  if (block.starts_with(exif_signature)) block.remove_prefix(exif_signature.size());
+  const std::string data = std::string(exif_signature).append(block);
+  const std::unique_ptr<ExifData, void (*)(ExifData*)> exif(exif_data_new(), exif_data_unref);
+  if (!exif) throw std::bad_alloc();
+  exif_data_unset_option(exif.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+  exif_data_load_data(exif.get(), reinterpret_cast<const unsigned char*>(data.data()),
+                      static_cast<unsigned>(data.size()));
+  const ExifEntry* entry = exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->data == nullptr || entry->size < 2) return std::nullopt;
+  const ExifByteOrder order = exif_data_get_byte_order(exif.get());
+  return as_orientation(entry->size == 4 ? exif_get_long(entry->data, order)
+                                         : exif_get_short(entry->data, order));
+}
+
+std::optional<int> orientation_in_xmp(std::string_view text) {
+  for (const std::string_view key : {"tiff:Orientation=\"", "tiff:Orientation='", "tiff:Orientation>"}) {
+    const std::size_t at = text.find(key);
+    if (at != std::string_view::npos && at + key.size() < text.size())
+      return as_orientation(text[at + key.size()] - '0');
+  }
+  return std::nullopt;
+}
+
+void check_image_size(Index height, Index width, Index most_pixels) {
+  if (height * width > max_image_pixels)
+    fail("has {} by {} pixels; the limit is {} in all", height, width, max_image_pixels);
+  if (height * width > most_pixels)
+    fail("is damaged or cut short: it cannot hold {} by {} pixels", height, width);
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,329 @@
+#include <bit>
+#include <cmath>
+
+#include "spool/kernels/cpu/conv/chunks.hpp"
+#include "spool/kernels/cpu/conv/ties.hpp"
+#include "spool/kernels/cpu/pool.hpp"
+#include "spool/kernels/cpu/simd/elementwise/pointwise.hpp"
+#include "spool/kernels/cpu/simd/target.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
+#include "spool/kernels/operation_count.hpp"
+#include "spool/kernels/reduce.hpp"
+
+namespace spool::kernels {
+namespace {
+
+using namespace cpu;
+
+/// The gradient of the convolution's own output, chunk by chunk.
+template <class T>
+class GradientChunks {
+ public:
+  GradientChunks(const Conv& conv, const Tensor& dy, const ConvPrologue& prologue)
+      : way(std::get_if<ActivationGradient>(&prologue)), conv_(conv), dy_(dy) {
+    if (way == nullptr) norm_.emplace(std::get<BatchNormGradient>(prologue));
+    saved_ = way ? way->activated : std::get<BatchNormGradient>(prologue).value.x;
+  }
+
+  /// It is in `scratch` or where it lay, and its last cell can be read in whole vectors.
+  const T* dense(const Chunk& chunk, Scratch<T>& scratch) const {
+    const Extent y = chunk.y;
+    if (way && !way->pool && !activates() && conv_.filters % whole_vectors() == 0)
+      return dy_.data<T>() + y.first;
+    T* to = scratch.reserve(y.size);
+    if (norm_) {
+      norm_->write(y.first, y.size, to);
+    } else if (way->pool && way->pool->is_max) {
+      Scratch<T> slopes;
+      unpool_samples<T>(*way->pool, at_winners(chunk, slopes), chunk.conv.batch, to, winners(chunk));
+    } else if (way->pool) {
+      unpool_samples<T>(*way->pool, dy_.data<T>() + given(chunk).first, chunk.conv.batch, to, nullptr);
+      if (activates()) through_activation(y, to, to);
+    } else if (activates()) {
+      through_activation(y, dy_.data<T>() + y.first, to);
+    } else {
+      std::copy_n(dy_.data<T>() + y.first, y.size, to);
+    }
+    return to;
+  }
+
+  // After a max pool: the gradient of the winners alone, and which they are.
+
+  const T* at_winners(const Chunk& chunk, Scratch<T>& scratch) const {
+    const Extent pooled = given(chunk);
+    const T* from = dy_.data<T>() + pooled.first;
+    return activates() ? through_activation(pooled, from, scratch.reserve(pooled.size)) : from;
+  }
+  const T* winners(const Chunk& chunk) const { return way->winners.data<T>() + given(chunk).first; }
+
+  /// A chunk's part of `dy`.
+  Extent given(const Chunk& chunk) const {
+    if (!way || !way->pool) return chunk.y;
+    const Index pooled = way->pool->output.slice(1).size();
+    return {chunk.y.first / output_of(conv_).size() * pooled, chunk.conv.batch * pooled};
+  }
+  /// And of what is read beside it.
+  Lookahead::Range saved(const Chunk& chunk) const {
+    return (saved_.size() == dy_.size() ? given(chunk) : chunk.y).in(saved_);
+  }
+
+  const ActivationGradient* way;
+
+ private:
+  bool activates() const { return way->activation.function != Function::identity; }
+
+  Index whole_vectors() const { return simd::lane_count<T>() * (is_depthwise(conv_) ? 1 : conv_.groups); }
+
+  const T* through_activation(Extent extent, const T* from, T* to) const {
+    const T* activated = saved_.data<T>() + extent.first;
+    for_blocks(extent.size, 16, 4, [&](Index begin, Index end) {
+      simd::run(
+          simd::MapGradient<T>{way->activation, activated + begin, from + begin, to + begin, end - begin});
+    });
+    return to;
+  }
+
+  const Conv& conv_;
+  const Tensor& dy_;
+  Tensor saved_;
+  std::optional<InputGradientParts<T>> norm_;
+};
+
+/// One chunk's operands and results. A result that is not wanted is null.
+template <class T>
+struct ChunkWork {
+  const Chunk& by_outputs;
+  const Chunk& by_inputs;
+  const T* x;
+  Scratch<T>& scratch;
+  T* dx;
+  T* kernel_sums;
+  T* bias_sums;
+  bool accumulate;  ///< whether the kernel's sums hold those of earlier chunks
+};
+
+/// The algorithms that a backward pass may take. Winograd and Winners mix the values of neighbouring windows.
+enum class Route {
+  fastest,
+  guarded,  ///< Winograd steps aside for a sample with an outlier
+  direct,   ///< neither of the two
+};
+
+/// How a chunk's gradients are found.
+template <class T>
+struct Method {
+  double cycles = 0;  ///< for one sample
+  bool may_mix_windows = false;
+  Index sums_size = 0;
+  std::function<void(const ChunkWork<T>&)> run{};
+  std::function<void(const T* sums, T* gradient)> conclude{};
+};
+
+template <class T>
+double input_cycles(const Conv& conv) {
+  return std::min({Depthwise<T>::cycles(conv), Phases<T>::cycles(conv), Scatter<T>::cycles(conv),
+                   Winograd<T>::input_gradient_cycles(conv)});
+}
+
+template <class T>
+bool input_gradient_takes_winograd(const Conv& conv) {
+  const double cycles = Winograd<T>::input_gradient_cycles(conv);
+  return cycles < never && cycles <= input_cycles<T>(conv);
+}
+
+template <class T>
+Pass<T> input_pass(const Conv& conv, const Tensor& kernel, Route route) {
+  if (is_depthwise(conv)) return Depthwise<T>::input_gradient(conv, kernel);
+  const auto direct = [&] {
+    return Phases<T>::cycles(conv) <= Scatter<T>::cycles(conv) ? Phases<T>::input_gradient(conv, kernel)
+                                                               : Scatter<T>::input_gradient(conv, kernel);
+  };
+  if (route == Route::direct || !input_gradient_takes_winograd<T>(conv)) return direct();
+  const Pass<T> fast = Winograd<T>::input_gradient(conv, kernel);
+  return route == Route::guarded ? guarded<T>(fast, true, direct) : fast;
+}
+
+template <class T>
+double kernel_cycles(const Conv& conv) {
+  return std::min({Depthwise<T>::cycles(conv), Direct<T>::cycles(conv), Winograd<T>::cycles(conv)});
+}
+
+template <class T>
+KernelPass<T> kernel_pass(const Conv& conv, Route route) {
+  if (is_depthwise(conv)) return Depthwise<T>::kernel_gradient(conv);
+  if (route == Route::direct || Direct<T>::cycles(conv) <= Winograd<T>::cycles(conv))
+    return Direct<T>::kernel_gradient(conv);
+  return Winograd<T>::kernel_gradient(conv);
+}
+
+template <class T>
+Method<T> cheapest_method(const Conv& conv, const Tensor& kernel, const GradientChunks<T>& source,
+                          ConvParts<bool> wanted, Route route) {
+  const double dense = (wanted.kernel ? kernel_cycles<T>(conv) : 0) + (wanted.x ? input_cycles<T>(conv) : 0) +
+                       0.3 * static_cast<double>(output_of(conv).size());
+  const double sparse =
+      source.way && source.way->pool ? Winners<T>::cycles(conv, *source.way->pool, wanted) : never;
+  const ChannelRows rows(conv.filters);
+
+  if (route == Route::fastest && sparse < dense) {
+    const auto pass =
+        std::make_shared<const Winners<T>>(conv, *source.way->pool, wanted.x ? kernel : Tensor());
+    const auto run = [&source, rows, pass](const ChunkWork<T>& work) {
+      const T* dy = source.at_winners(work.by_outputs, work.scratch);
+      if (work.bias_sums) add_channel_sums(rows, dy, source.given(work.by_outputs).size, work.bias_sums);
+      if (work.kernel_sums && !work.accumulate) std::fill_n(work.kernel_sums, pass->sums_size(), T{0});
+      pass->run(work.x, dy, source.winners(work.by_outputs), work.by_outputs.conv.batch, work.kernel_sums,
+                work.dx);
+    };
+    return {sparse, true, wanted.kernel ? pass->sums_size() : 0, run,
+            [pass](const T* sums, T* to) { pass->conclude(sums, to); }};
+  }
+
+  KernelPass<T> to_kernel = wanted.kernel ? kernel_pass<T>(conv, route) : KernelPass<T>{};
+  auto run = [&source, rows, add = std::move(to_kernel.add),
+              to_input = wanted.x ? input_pass<T>(conv, kernel, route) : nullptr](const ChunkWork<T>& work) {
+    const T* dy = source.dense(work.by_inputs, work.scratch);
+    const T* own = dy + (work.by_outputs.y.first - work.by_inputs.y.first);
+    if (work.bias_sums) add_channel_sums(rows, own, work.by_outputs.y.size, work.bias_sums);
+    if (work.kernel_sums) add(work.by_outputs.conv, work.x, own, work.kernel_sums, work.accumulate);
+    if (work.dx) to_input(work.by_inputs.conv, dy, work.dx, {});
+  };
+  return {dense, route == Route::fastest && Winograd<T>::cycles(conv) < never, to_kernel.sums_size,
+          std::move(run), std::move(to_kernel.conclude)};
+}
+
+/// Sums of the same size that separate runs of chunks add to, so that threads need not take turns.
+template <class T>
+class PartialSums {
+ public:
+  /// `first`, if not null, serves as the first of them.
+  PartialSums(Index count, Index size, T* first)
+      : count_(count),
+        size_(size),
+        step_(round_up(size, 32)),
+        own_(first ? 1 : 0),
+        buffer_((count - own_) * step_),
+        first_(first) {}
+
+  /// Null if the size is 0.
+  T* operator[](Index i) const { return i < own_ ? first_ : buffer_.data() + (i - own_) * step_; }
+
+  /// Adds the others to the first, in order.
+  const T* total() const {
+    constexpr Index block = 512;
+    T* sums = (*this)[0];
+    for_blocks(count_ > 1 ? size_ : 0, block, count_ * block / 2, [&](Index begin, Index end) {
+      for (Index first = begin; first < end; first += block) {
+        T* const last = sums + std::min(first + block, end);
+        for (Index i = 1; i < count_; ++i)
+          std::transform(sums + first, last, (*this)[i] + first, sums + first, std::plus());
+      }
+    });
+    return sums;
+  }
+
+ private:
+  Index count_;
+  Index size_;
+  Index step_;
+  Index own_;
+  Buffer<T> buffer_;
+  T* first_;
+};
+
+/// As many runs as leave the adding of their sums at about one percent of the work, but two for three
+/// percent.
+Index run_count(double cycles, Index sums_size, Index chunks) {
+  constexpr double max_runs = 32;
+  const double affordable = cycles / static_cast<double>(64 * sums_size + 1);
+  const auto runs = static_cast<unsigned>(std::clamp(affordable, affordable > 0.25 ? 2.0 : 1.0, max_runs));
+  return std::min<Index>(chunks, std::bit_floor(runs));
+}
+
+bool has_finite_sum(const Tensor& x) {
+  return std::isfinite(reduce(Reduction::sum, x.view({x.size()}), {1}).item());
+}
+
+template <class T>
+ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const Tensor& dy,
+                       ConvParts<bool> wanted, const ConvPrologue& prologue, Route route) {
+  const auto make = [&](bool needed, const Shape& shape) {
+    if (!needed) return Tensor();
+    return conv.batch > 0 ? Tensor::uninitialized(shape, dtype_of<T>) : Tensor::full(shape, 0, dtype_of<T>);
+  };
+  ConvGradients result{
+      {make(wanted.x, conv.input), make(wanted.kernel, conv.kernel), make(wanted.bias, {conv.filters})}};
+  if (conv.batch == 0) return result;
+  operation_count += operations(conv) * ((wanted.x ? 1 : 0) + (wanted.kernel ? 1 : 0));
+
+  const InputChunks<T> input(x);
+  const GradientChunks<T> source(conv, dy, prologue);
+  const Method<T> method = cheapest_method<T>(conv, kernel, source, wanted, route);
+  const Chunks chunks(conv, source.way && source.way->pool);
+  const Index runs =
+      run_count(method.cycles * static_cast<double>(conv.batch), method.sums_size, chunks.count());
+  const PartialSums<T> kernel_sums(runs, method.sums_size,
+                                   method.conclude ? nullptr : elements_of<T>(result.kernel));
+  const PartialSums<T> bias_sums(runs, wanted.bias ? conv.filters : 0, elements_of<T>(result.bias));
+  const PartialSums<double> norm_sums(runs, wanted.x && input.parts ? 2 * conv.channels : 0, nullptr);
+
+  for_each_large(runs, [&](Index begin, Index end) {
+    Scratch<T> x_scratch;
+    Scratch<T> dy_scratch;
+    for (Index run = begin; run < end; ++run) {
+      if (bias_sums[run]) std::fill_n(bias_sums[run], conv.filters, T{0});
+      if (norm_sums[run]) std::fill_n(norm_sums[run], 2 * conv.channels, 0.0);
+      const Index first_chunk = chunks.count() * run / runs;
+      for (Index i = first_chunk; i < chunks.count() * (run + 1) / runs; ++i) {
+        const Chunk next = chunks.by_inputs(chunks.after(i));
+        const Lookahead ahead(
+            {next.x.in(input.stored), source.saved(next), source.given(next).in(dy), next.x.in(result.x)});
+        const Chunk by_outputs = chunks.by_outputs(i);
+        const Chunk by_inputs = wanted.x ? chunks.by_inputs(i) : by_outputs;
+        T* dx = elements_of<T>(result.x, by_inputs.x.first);
+        method.run({by_outputs, by_inputs, wanted.kernel ? input.read(by_outputs.x, x_scratch) : nullptr,
+                    dy_scratch, dx, kernel_sums[run], bias_sums[run], i > first_chunk});
+        if (!norm_sums[run]) continue;
+        const std::vector<double> sums = input.parts->sums(by_inputs.x.first, by_inputs.x.size, dx);
+        std::transform(sums.begin(), sums.end(), norm_sums[run], norm_sums[run], std::plus());
+      }
+    }
+  });
+  bias_sums.total();
+  const T* sums = kernel_sums.total();
+  if (wanted.kernel && method.conclude) method.conclude(sums, elements_of<T>(result.kernel));
+  if (const double* total = norm_sums.total())
+    result.norm = input.parts->gradient({total, total + 2 * conv.channels}, result.x);
+  // A value that is not finite shows in either gradient, and must spoil no window but its own.
+  const Tensor& witness = wanted.kernel ? result.kernel : result.x;
+  if (!method.may_mix_windows || !witness.defined() || has_finite_sum(witness)) return result;
+  return backward<T>(conv, x, kernel, dy, wanted, prologue, Route::direct);
+}
+
+}  // namespace
+
+ConvGradients conv_backward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const Tensor& dy,
+                            ConvParts<bool> wanted, const ConvPrologue& prologue) {
+  return visit_float("conv", dy.dtype(), [&]<class T>(T) {
+    const Route route = conv.exactness == Exactness::direct ? Route::direct : Route::fastest;
+    return backward<T>(conv, x, kernel, dy, wanted, prologue, route);
+  });
+}
+
+Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel) {
+  return visit_float("conv_transpose", dy.dtype(), [&]<class T>(T) {
+    const bool winograd = input_gradient_takes_winograd<T>(conv) && allows_winograd<T>(conv, kernel);
+    Tensor x =
+        backward<T>(conv, {}, kernel, dy, {.x = true}, {}, winograd ? Route::guarded : Route::direct).x;
+    if (!winograd || conv.exactness != Exactness::ties) return x;
+    parallel_for(conv.batch, 8 * output_of(conv).cells(), [&](Index begin, Index end) {
+      Geometry part = adjoint_of(conv);
+      part.batch = end - begin;
+      restore_ties<T>(part, dy.data<T>() + begin * input_of(part).size(),
+                      elements_of<T>(x, begin * output_of(part).size()), {}, true);
+    });
+    return x;
+  });
+}
+
+}  // namespace spool::kernels

@@ -1,0 +1,81 @@
+#pragma once
+
+// A convolution streams through its batch in chunks, a few samples or a strip of a large one, so that all
+// the passes over a chunk, its own and the fused ones, meet it in one core's cache.
+
+#include <optional>
+
+#include "spool/kernels/cpu/batch_norm.hpp"
+#include "spool/kernels/cpu/conv/algorithms.hpp"
+#include "spool/kernels/cpu/product/lookahead.hpp"
+#include "spool/kernels/threads.hpp"
+
+namespace spool::kernels::cpu {
+
+/// A range of a tensor's elements.
+struct Extent {
+  Index first = 0;
+  Index size = 0;
+
+  /// That part of `tensor`, which may be undefined.
+  Lookahead::Range in(const Tensor& tensor) const;
+};
+
+/// Part of a convolution, which is a convolution itself.
+struct Chunk {
+  Geometry conv{};
+  Extent x{};
+  Extent y{};
+};
+
+/// The chunks are nearly equal, and depend on the shape alone.
+class Chunks {
+ public:
+  /// With `whole_samples`, no sample is cut.
+  Chunks(const Geometry& conv, bool whole_samples);
+
+  Index count() const { return groups_ * strips_; }
+  /// Chunk i's own outputs, and the inputs that they read. Past the last chunk it is empty.
+  Chunk by_outputs(Index i) const { return cut(i, false); }
+  /// Chunk i's own inputs, with its own outputs and all others that read them.
+  Chunk by_inputs(Index i) const { return cut(i, true); }
+
+  /// The chunk that the thread doing number i will likely do next, or count() if that is another thread's.
+  Index after(Index i) const { return (i + 1) * num_threads() % count() == 0 ? count() : i + 1; }
+
+ private:
+  Chunk cut(Index i, bool owns_inputs) const;
+
+  Geometry conv_;
+  Index groups_ = 0;  // of samples
+  Index strips_ = 1;  // in each sample
+  std::size_t axis_ = 0;
+  Index unit_ = 1;  // a strip has a multiple of this many outputs along the axis
+};
+
+/// Multiplications and additions, as the direct method counts them.
+inline double operations(const Geometry& conv) {
+  return 2 * static_cast<double>(conv.batch * output_of(conv).cells()) *
+         static_cast<double>(kernel_of(conv).size());
+}
+
+/// A convolution's input, chunk by chunk.
+template <class T>
+struct InputChunks {
+  explicit InputChunks(const ConvInput& input)
+      : stored(input.index() == 0 ? std::get<Tensor>(input) : std::get<Normalized>(input).x) {
+    if (const Normalized* normalized = std::get_if<Normalized>(&input)) parts.emplace(*normalized);
+  }
+
+  const T* read(Extent extent, Scratch<T>& scratch) const {
+    if (!parts) return stored.data<T>() + extent.first;
+    T* values = scratch.reserve(extent.size);
+    parts->write(extent.first, extent.size, nullptr, values);
+    return values;
+  }
+
+  const Tensor& stored;
+  std::optional<NormalizedParts<T>> parts;
+};
+
+}  // namespace spool::kernels::cpu

@@ -1,0 +1,140 @@
+#include "spool/kernels/cpu/simd/window/depthwise.hpp"
+#include "spool/kernels/cpu/conv/algorithms.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
+
+namespace spool::kernels::cpu {
+namespace {
+
+using simd::TapGroup;
+
+/// The results of one line that the same taps reach, in the form of a forward pass.
+struct Sweep {
+  Index first_result = 0;
+  simd::Line line{};
+  std::vector<TapGroup> groups{};
+};
+
+/// Groups `taps` taps, the first on `first_cell` with `first_weight`, and the others `apart` cells apart.
+Sweep sweep_of(Index first_result, const simd::Line& line, Index first_cell, Index first_weight, Index taps,
+               Index apart) {
+  Sweep sweep{first_result, line};
+  const Index together = apart == 1 && line.stride <= 2 ? TapGroup::max_taps : 1;
+  for (Index tap = 0; tap < taps; tap += together) {
+    sweep.groups.push_back(
+        {0, first_cell + tap * apart, first_weight + tap * line.weight_step, std::min(together, taps - tap)});
+  }
+  return sweep;
+}
+
+/// A forward pass has one sweep, and its adjoint one for each phase.
+std::vector<Sweep> sweeps_of(const Geometry& conv, bool adjoint) {
+  const WindowAxis& width = conv.window[2];
+  const Index channels = conv.channels;
+  if (!adjoint) {
+    const simd::Line line{{}, channels, width.input, width.output, width.stride, channels, channels};
+    return {sweep_of(0, line, -width.before, 0, width.size, width.dilation)};
+  }
+  std::vector<Sweep> sweeps;
+  for (Index first = 0; first < std::min(width.stride, width.input); ++first) {
+    const Phase phase = phase_of(width, first);
+    const Index last = phase.taps - 1;  // which reads the earliest output
+    const simd::Line line{
+        {}, channels, width.output, phase.inputs, 1, width.stride * channels, -phase.tap_step * channels};
+    sweeps.push_back(sweep_of(first * channels, line, phase.first_output + last * phase.output_step,
+                              (phase.first_tap + last * phase.tap_step) * channels, phase.taps,
+                              -phase.output_step));
+  }
+  return sweeps;
+}
+
+/// The cell that a tap links to `position`: an input to an output or, if `adjoint`, the reverse. -1 if none.
+Index linked(const WindowAxis& axis, Index position, Index tap, bool adjoint) {
+  const Index shift = tap * axis.dilation - axis.before;
+  if (adjoint && (position - shift) % axis.stride != 0) return -1;
+  const Index cell = adjoint ? (position - shift) / axis.stride : position * axis.stride + shift;
+  return cell >= 0 && cell < (adjoint ? axis.output : axis.input) ? cell : -1;
+}
+
+/// Calls `job(line, offset of its first result)` for each line of results, in parallel if they are
+/// `independent`.
+template <class Job>
+void for_each_line(const Geometry& conv, bool adjoint, bool independent, const Job& job) {
+  const Volume from = adjoint ? output_of(conv) : input_of(conv);
+  const Volume to = adjoint ? input_of(conv) : output_of(conv);
+  const Volume kernel = kernel_of(conv);
+  const std::vector<Sweep> sweeps = sweeps_of(conv, adjoint);
+  const Index cycles = independent ? to.step(1) * kernel.cells() / 8 : 0;
+  parallel_for(conv.batch * to.extents[0] * to.extents[1], cycles, [&](Index begin, Index end) {
+    std::vector<TapGroup> groups;
+    for (Index line = begin; line < end; ++line) {
+      const Index slice = line / to.extents[1];
+      const Index sample = slice / to.extents[0];
+      for (const Sweep& sweep : sweeps) {
+        groups.clear();
+        for (Index i = 0; i < kernel.extents[0]; ++i) {
+          const Index z = linked(conv.window[0], slice % to.extents[0], i, adjoint);
+          for (Index j = 0; j < kernel.extents[1] && z >= 0; ++j) {
+            const Index y = linked(conv.window[1], line % to.extents[1], j, adjoint);
+            if (y < 0) continue;
+            for (TapGroup group : sweep.groups) {
+              group.line = sample * from.size() + z * from.step(0) + y * from.step(1);
+              group.first_weight += i * kernel.step(0) + j * kernel.step(1);
+              groups.push_back(group);
+            }
+          }
+        }
+        simd::Line whole = sweep.line;
+        whole.groups = groups;
+        job(whole, line * to.step(1) + sweep.first_result);
+      }
+    }
+  });
+}
+
+template <class T>
+Pass<T> pass_of(const Tensor& kernel, bool adjoint) {
+  return [weights = kernel.data<T>(), adjoint](const Geometry& conv, const T* from, T* to,
+                                               const Finish<T>& finish) {
+    for_each_line(conv, adjoint, true, [&](const simd::Line& line, Index first) {
+      simd::run(simd::DepthwiseLine<T>{line, from, weights, to + first, finish.at(first)});
+    });
+  };
+}
+
+}  // namespace
+
+template <class T>
+double Depthwise<T>::cycles(const Geometry& conv) {
+  if (!is_depthwise(conv)) return never;
+  return product_cycles<T>(output_of(conv).cells(), kernel_of(conv).cells(), conv.channels);
+}
+
+template <class T>
+Pass<T> Depthwise<T>::forward(const Geometry& /*whole*/, const Tensor& kernel) {
+  return pass_of<T>(kernel, false);
+}
+
+template <class T>
+Pass<T> Depthwise<T>::input_gradient(const Geometry& /*whole*/, const Tensor& kernel) {
+  return pass_of<T>(kernel, true);
+}
+
+template <class T>
+KernelPass<T> Depthwise<T>::kernel_gradient(const Geometry& whole) {
+  const Index size = kernel_of(whole).size();
+  const auto add = [size](const Geometry& conv, const T* x, const T* dy, T* sums, bool accumulate) {
+    const Buffer<T> own(size);  // short sums lose fewer digits
+    std::fill_n(own.data(), size, T{0});
+    for_each_line(conv, false, false, [&](const simd::Line& line, Index first) {
+      simd::run(simd::DepthwiseLineGradient<T>{line, x, dy + first, own.data()});
+    });
+    if (!accumulate) std::fill_n(sums, size, T{0});
+    std::transform(sums, sums + size, own.data(), sums, std::plus());
+  };
+  return {size, add};
+}
+
+template struct Depthwise<float>;
+template struct Depthwise<double>;
+
+}  // namespace spool::kernels::cpu

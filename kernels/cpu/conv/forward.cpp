@@ -1,0 +1,112 @@
+#include "spool/kernels/cpu/conv/chunks.hpp"
+#include "spool/kernels/cpu/conv/ties.hpp"
+#include "spool/kernels/cpu/pool.hpp"
+#include "spool/kernels/cpu/simd/elementwise/pointwise.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
+#include "spool/kernels/operation_count.hpp"
+
+namespace spool::kernels {
+namespace {
+
+using namespace cpu;
+
+template <class T>
+bool takes_winograd(const Conv& conv, const Tensor& kernel) {
+  const double cycles = Winograd<T>::cycles(conv);
+  return cycles < never && cycles < Direct<T>::cycles(conv) && allows_winograd<T>(conv, kernel);
+}
+
+template <class T>
+Pass<T> forward_pass(const Geometry& conv, const Tensor& kernel, bool winograd) {
+  if (is_depthwise(conv)) return Depthwise<T>::forward(conv, kernel);
+  const auto direct = [&] { return Direct<T>::forward(conv, kernel); };
+  return winograd ? guarded<T>(Winograd<T>::forward(conv, kernel), false, direct) : direct();
+}
+
+/// A region of equal windows may span the strips of a sample, each of which has chosen its own output for it.
+template <class T>
+void restore_ties_across_strips(const Conv& conv, const InputChunks<T>& input, T* y, const Finish<T>& finish,
+                                const std::vector<char>& chunk_repeats) {
+  const Index strips = std::ssize(chunk_repeats) / conv.batch;
+  const Index x_size = input_of(conv).size();
+  const Index y_size = output_of(conv).size();
+  Geometry one = conv;
+  one.batch = 1;
+  for_each_large(conv.batch, [&](Index begin, Index end) {
+    Scratch<T> scratch;
+    for (Index i = begin; i < end; ++i) {
+      const char* first = chunk_repeats.data() + i * strips;
+      if (std::none_of(first, first + strips, std::identity())) continue;
+      restore_ties(one, input.read({i * x_size, x_size}, scratch), y + i * y_size, finish.at(i * y_size),
+                   false);
+    }
+  });
+}
+
+template <class T>
+ConvResult forward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const ConvEpilogue& epilogue) {
+  const auto& pool = epilogue.pool;
+  const Pointwise& activation = epilogue.activation;
+  const bool activates = activation.function != Function::identity;
+  ConvResult result{Tensor::uninitialized(pool ? pool->output : conv.output, dtype_of<T>)};
+  Tensor unpooled = pool ? Tensor() : result.y;
+  if (epilogue.for_backward) {
+    result.way_back = {activation, activates ? result.y : Tensor(), pool};
+    if (pool && pool->is_max) {
+      result.way_back.winners = Tensor::uninitialized(pool->output, dtype_of<T>);
+    } else if (pool && activates) {
+      result.way_back.activated = unpooled = Tensor::uninitialized(conv.output, dtype_of<T>);
+    }
+  }
+  operation_count += operations(conv);
+
+  const InputChunks<T> input(x);
+  const bool winograd = takes_winograd<T>(conv, kernel);
+  const Pass<T> pass = forward_pass<T>(conv, kernel, winograd);
+  const Finish<T> finish{elements_of<T>(epilogue.scale), elements_of<T>(epilogue.bias),
+                         elements_of<T>(epilogue.residual), activates && is_clamp(activation),
+                         static_cast<T>(activation.limit)};
+  const Chunks chunks(conv, pool.has_value());
+
+  std::vector<PartialMoments> moments(static_cast<std::size_t>(epilogue.moments ? chunks.count() : 0));
+  const bool restores = winograd && conv.exactness == Exactness::ties;
+  std::vector<char> chunk_repeats(static_cast<std::size_t>(restores ? chunks.count() : 0));
+  for_each_large(chunks.count(), [&](Index begin, Index end) {
+    Scratch<T> x_scratch;
+    Scratch<T> y_scratch;
+    for (Index i = begin; i < end; ++i) {
+      const Chunk chunk = chunks.by_outputs(i);
+      const Chunk next = chunks.by_outputs(chunks.after(i));
+      const Lookahead ahead({next.x.in(input.stored), next.y.in(unpooled), next.y.in(epilogue.residual)});
+      T* y = unpooled.defined() ? elements_of<T>(unpooled, chunk.y.first) : y_scratch.reserve(chunk.y.size);
+      const T* from = input.read(chunk.x, x_scratch);
+      pass(chunk.conv, from, y, finish.at(chunk.y.first));
+      if (restores)
+        chunk_repeats.data()[i] = restore_ties(chunk.conv, from, y, finish.at(chunk.y.first), true);
+      if (!is_clamp(activation)) {
+        parallel_for(chunk.y.size, cycles_of(activation.function), [&](Index from, Index to) {
+          simd::run(simd::Map<T>{activation, y + from, y + from, to - from});
+        });
+      }
+      if (epilogue.moments) moments.data()[i] = measure(ChannelRows(conv.filters), y, chunk.y.size);
+      if (pool) {
+        const Index offset = chunk.y.first / output_of(conv).size() * pool->output.slice(1).size();
+        pool_samples(*pool, y, chunk.conv.batch, elements_of<T>(result.y, offset),
+                     elements_of<T>(result.way_back.winners, offset));
+      }
+    }
+  });
+  if (chunks.count() > conv.batch && std::ranges::any_of(chunk_repeats, std::identity()))
+    restore_ties_across_strips(conv, input, elements_of<T>(unpooled), finish, chunk_repeats);
+  if (epilogue.moments) result.moments = merge(moments, conv.filters, dtype_of<T>);
+  return result;
+}
+
+}  // namespace
+
+ConvResult conv(const Conv& conv, const ConvInput& x, const Tensor& kernel, const ConvEpilogue& epilogue) {
+  return visit_float("conv", kernel.dtype(),
+                     [&]<class T>(T) { return forward<T>(conv, x, kernel, epilogue); });
+}
+
+}  // namespace spool::kernels

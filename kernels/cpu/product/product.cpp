@@ -1,0 +1,202 @@
+#include "spool/kernels/cpu/product/product.hpp"
+
+#include "spool/kernels/cpu/simd/target.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
+
+namespace spool::kernels::cpu {
+namespace {
+
+// A panel of b this deep stays in L1 while the rows of a stream past it from L2.
+constexpr Index max_block_depth = 288;
+// Multiples of every tile's height.
+constexpr Index max_block_rows = 150;
+constexpr Index block_rows_step = 30;
+
+/// The size of the fewest equal blocks that cover `total` and are at most `limit`.
+Index even_block(Index total, Index limit) {
+  return total <= limit ? total : ceil_div(total, ceil_div(total, limit));
+}
+
+/// Part of a grid, as a table. Where the grid has an even step, one filling serves all its parts.
+template <Index Capacity>
+class Table {
+ public:
+  explicit Table(const Grid& grid) : grid_(grid), step_(grid.even_step()) {}
+
+  /// Covers `count` offsets from number `first`, and returns what to add to each entry.
+  Index cover(Index first, Index count) {
+    const Index start = step_ ? 0 : first;
+    if (start != start_ || count > count_) grid_.fill(start_ = start, count_ = count, offsets_);
+    return step_ ? first * *step_ : 0;
+  }
+  const Index* data() const { return offsets_; }
+
+ private:
+  const Grid& grid_;
+  std::optional<Index> step_;
+  Index start_ = 0;
+  Index count_ = 0;
+  Index offsets_[Capacity];
+};
+
+struct Tables {
+  Table<max_block_rows> rows;
+  Table<max_block_rows> outputs;
+  Table<max_block_depth> depth;
+};
+
+/// The part of a multiplication that one thread does at a time.
+struct Block {
+  Index first_row;
+  Index rows;
+  Index first_panel;
+  Index first_column;
+  Index columns;
+};
+
+template <class T>
+void multiply_block(const Multiplication<T>& task, const Block& block, Tables& tables) {
+  const T* a = task.a + tables.rows.cover(block.first_row, block.rows);
+  const Index output = tables.outputs.cover(block.first_row, block.rows) + block.first_column;
+  const Index total = task.depth.size();
+  const Index step = even_block(total, max_block_depth);
+  Index first = 0;
+  do {
+    const Index count = std::min(step, total - first);
+    Panels<T> b = task.b;
+    b.data += first * b.row_step + block.first_panel * b.panel_step;
+    simd::run(simd::Product<T>{
+        .a = a + tables.depth.cover(first, count),
+        .b = b,
+        .c = task.c + output,
+        .rows = tables.rows.data(),
+        .outputs = tables.outputs.data(),
+        .depth = tables.depth.data(),
+        .row_count = block.rows,
+        .depth_count = count,
+        .columns = block.columns,
+        .planes = task.planes,
+        .accumulate = task.accumulate || first > 0,
+        .finish = first + count == total ? task.finish.at(output, block.first_column) : Finish<T>{}});
+    first += count;
+  } while (first < total);
+}
+
+}  // namespace
+
+template <class T>
+Index panel_width() {
+  return simd::panel_vectors(simd::target().registers) * simd::lane_count<T>();
+}
+
+template <class T>
+PanelLayout<T>::PanelLayout(Index rows, Index columns)
+    : row_step(std::min(panel_width<T>(), round_up(columns, simd::lane_count<T>()))),
+      panel_step(rows * row_step),
+      size(ceil_div(columns, panel_width<T>()) * panel_step) {}
+
+template <class T>
+void pack(const T* from, const Grid& rows, const Grid& columns, T* to) {
+  constexpr Index block = 256;
+  const PanelLayout<T> layout(rows.size(), columns.size());
+  const auto pack_part = [&](Index first_row, Index end_row, Index first_column, Index end_column) {
+    Index row_offsets[block];
+    Index column_offsets[block];
+    for (Index row = first_row; row < end_row; row += block) {
+      const Index height = std::min(block, end_row - row);
+      rows.fill(row, height, row_offsets);
+      for (Index column = first_column; column < end_column; column += block) {
+        const Index width = std::min(block, end_column - column);
+        const bool copies = columns.even_step() == 1;
+        if (!copies) columns.fill(column, width, column_offsets);
+        simd::run(simd::Pack<T>{from + (copies ? column : 0), row_offsets, copies ? nullptr : column_offsets,
+                                height, width,
+                                to + row * layout.row_step + column / layout.row_step * layout.panel_step,
+                                layout.row_step, layout.panel_step});
+      }
+    }
+  };
+  // Each thread packs the panels that a product will give it, where there are enough.
+  const Index threads = available_threads();
+  const Index share = round_up(ceil_div(columns.size(), threads), layout.row_step);
+  if (columns.size() >= 2 * threads * layout.row_step) {
+    for_blocks(columns.size(), share, rows.size() * share / 3,
+               [&](Index begin, Index end) { pack_part(0, rows.size(), begin, end); });
+  } else {
+    parallel_for(rows.size(), layout.row_step,
+                 [&](Index begin, Index end) { pack_part(begin, end, 0, columns.size()); });
+  }
+}
+
+template <class T>
+Packed<T>::Packed(const T* from, const Grid& rows, const Grid& columns) {
+  const PanelLayout<T> layout(rows.size(), columns.size());
+  buffer = Buffer<T>(layout.size);
+  panels = layout.at(buffer.data());
+  pack(from, rows, columns, buffer.data());
+}
+
+template <class T>
+Panels<T> unpacked(const T* data, Index row_step) {
+  return {data, row_step, panel_width<T>()};
+}
+
+template <class T>
+RowMajor<T>::RowMajor(const T* data, Grid::Loop rows, Index columns, Index uses)
+    : panels(unpacked(data, rows.step)) {
+  // Rows far apart fall into few sets of the cache, and so do not stay in it from one use to the next.
+  if (rows.step > 2 * panel_width<T>() && uses > 48)
+    panels = packed.emplace(data, Grid{rows}, Grid{{columns, 1}}).panels;
+}
+
+template <class T>
+void multiply(const Multiplication<T>& task) {
+  const Index rows = task.rows.size();
+  if (rows == 0) return;
+  const Index width = panel_width<T>();
+  const Index panels = ceil_div(task.columns, width);
+  // Threads divide the panels of a block of rows between them, and smaller blocks if those are too few.
+  const Index threads = available_threads();
+  const Index limit =
+      panels % threads == 0 ? max_block_rows : std::min(max_block_rows, ceil_div(rows, 2 * threads));
+  const Index block_rows = round_up(even_block(rows, limit), block_rows_step);
+
+  const double cycles = product_cycles<T>(std::clamp<Index>(rows, 2, block_rows) * task.planes.count,
+                                          task.depth.size(), std::min(width, task.columns));
+  parallel_for(ceil_div(rows, block_rows) * panels, static_cast<Index>(cycles), [&](Index begin, Index end) {
+    Tables tables{Table<max_block_rows>(task.rows), Table<max_block_rows>(task.outputs),
+                  Table<max_block_depth>(task.depth)};
+    for (Index item = begin; item < end;) {
+      const Index first_row = item / panels * block_rows;
+      const Index first_panel = item % panels;
+      const Index count = std::min(panels - first_panel, end - item);
+      const Index column = first_panel * width;
+      multiply_block(task,
+                     {first_row, std::min(block_rows, rows - first_row), first_panel, column,
+                      std::min(count * width, task.columns - column)},
+                     tables);
+      item += count;
+    }
+  });
+}
+
+template <class T>
+double product_cycles(Index rows, Index depth, Index columns) {
+  const Index vectors = ceil_div(columns, simd::lane_count<T>());
+  const double per_step = vectors == 1 ? 0.6 : 0.5;  // a narrow tile waits for its loads
+  return static_cast<double>(rows * vectors) * (static_cast<double>(depth) * per_step + 2);
+}
+
+#define SPOOL_INSTANTIATE(T)                                  \
+  template struct PanelLayout<T>;                             \
+  template Index panel_width<T>();                            \
+  template struct RowMajor<T>;                                \
+  template struct Packed<T>;                                  \
+  template void pack(const T*, const Grid&, const Grid&, T*); \
+  template Panels<T> unpacked(const T*, Index);               \
+  template void multiply(const Multiplication<T>&);           \
+  template double product_cycles<T>(Index, Index, Index);
+SPOOL_INSTANTIATE(float)
+SPOOL_INSTANTIATE(double)
+
+}  // namespace spool::kernels::cpu

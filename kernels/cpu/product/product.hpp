@@ -1,0 +1,93 @@
+#pragma once
+
+// Matrix products of any size on the microkernel: packing, cache blocking and threads.
+
+#include <optional>
+
+#include "spool/kernels/cpu/buffer.hpp"
+#include "spool/kernels/cpu/product/grid.hpp"
+#include "spool/kernels/cpu/simd/window/product.hpp"
+#include "spool/tensor/tensor.hpp"
+
+namespace spool::kernels::cpu {
+
+using simd::Finish;
+using simd::Panels;
+
+/// The columns in a full panel, which the instruction set decides.
+template <class T>
+Index panel_width();
+
+/// The forms that kernels derive from a weight tensor.
+enum class WeightForm { matrix, transposed_matrix, direct, phases, scatter, winograd, winograd_adjoint };
+
+/// What `make` gives, kept with the weights (see Tensor::derived). `details` holds whatever else the form
+/// depends on.
+template <class T, class Make>
+auto prepared(const Tensor& weights, WeightForm form, FormKey details, const Make& make) {
+  details.insert(details.end(), {static_cast<Index>(form), panel_width<T>()});
+  return weights.derived(details, make);
+}
+
+/// How a packed matrix lies in memory: panel after panel, each with its rows side by side.
+template <class T>
+struct PanelLayout {
+  PanelLayout(Index rows, Index columns);
+  Panels<T> at(const T* data) const { return {data, row_step, panel_step}; }
+
+  Index row_step;
+  Index panel_step;
+  Index size;
+};
+
+/// Packs the matrix whose element (k, n) is `from[rows(k) + columns(n)]`.
+template <class T>
+void pack(const T* from, const Grid& rows, const Grid& columns, T* to);
+
+/// A packed matrix that owns its memory.
+template <class T>
+struct Packed {
+  Packed(const T* from, const Grid& rows, const Grid& columns);
+
+  Buffer<T> buffer;
+  Panels<T> panels;
+};
+
+/// A row-major matrix where it lies. Its last row must be readable in whole vectors.
+template <class T>
+Panels<T> unpacked(const T* data, Index row_step);
+
+/// A row-major matrix that is used once, by `uses` rows of a product: packed only if that pays. Its last
+/// row must be readable in whole vectors.
+template <class T>
+struct RowMajor {
+  RowMajor(const T* data, Grid::Loop rows, Index columns, Index uses);
+
+  std::optional<Packed<T>> packed;
+  Panels<T> panels;
+};
+
+/// c[outputs(m) + n] = finish(sum over k of a[rows(m) + depth(k)] * b(k, n)); see simd::Product. The rows
+/// of c must not overlap. Each sum runs in an order that only the depth decides.
+template <class T>
+struct Multiplication {
+  const T* a = nullptr;
+  Grid rows{};
+  Grid depth{};
+  Panels<T> b{};
+  Index columns = 0;
+  T* c = nullptr;
+  Grid outputs{};
+  simd::Planes planes{};
+  bool accumulate = false;
+  Finish<T> finish{};
+};
+
+template <class T>
+void multiply(const Multiplication<T>& task);
+
+/// About how many cycles that takes, for choosing between algorithms.
+template <class T>
+double product_cycles(Index rows, Index depth, Index columns);
+
+}  // namespace spool::kernels::cpu

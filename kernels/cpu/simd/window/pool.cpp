@@ -1,0 +1,128 @@
+#include "spool/kernels/cpu/simd/window/pool.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "spool/kernels/cpu/simd/window/pool.cpp"
+#include <hwy/foreach_target.h>
+
+#include "spool/kernels/cpu/simd/vector-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+// Windows are read this many at a time, so that a tap's few operations do not wait for each other.
+constexpr int together = 4;
+
+/// Calls `step(cells, outputs, read, count)` for each vector of channels of `together` windows; the last may
+/// repeat. `read` is a whole vector wherever the input has one, since a partial load costs more.
+template <class T, class Step>
+HWY_INLINE void for_each_few(const Windows& windows, const T* x, const T* end, const Step& step) {
+  for (Index first = 0; first < windows.count; first += together) {
+    for_each_vector<T>(windows.channels, [&](Index channel, auto count) SPOOL_INLINE {
+      const T* cells[together];
+      Index outputs[together];
+      SPOOL_UNROLL(i, together) {
+        const Index window = std::min(first + i, windows.count - 1);
+        cells[i] = x + windows.inputs[window] + channel;
+        outputs[i] = windows.outputs[window] + channel;
+      }
+      if (count == lanes<T> || end - cells[together - 1] >= windows.taps.back() + lanes<T>) {
+        step(cells, outputs, Whole<T>(), count);
+      } else {
+        step(cells, outputs, count, count);
+      }
+    });
+  }
+}
+
+template <bool KeepsWinners, class T>
+void take_maxima(const MaxPool<T> job) {
+  for_each_few(job.windows, job.x, job.x_end,
+               [&](const auto& cells, const auto& outputs, auto read, auto count) SPOOL_INLINE {
+                 Vec<T> number = splat(T{0});
+                 Vec<T> best[together];
+                 Vec<T> winner[together];
+                 SPOOL_UNROLL(i, together) {
+                   best[i] = load(cells[i], read);
+                   winner[i] = number;
+                 }
+                 for (const Index tap : job.windows.taps.subspan(1)) {
+                   number += splat(T{1});
+                   SPOOL_UNROLL(i, together) {
+                     const Vec<T> value = load(cells[i] + tap, read);
+                     const auto wins = hn::Or(value > best[i], hn::IsNaN(value));
+                     best[i] = hn::IfThenElse(wins, value, best[i]);
+                     winner[i] = hn::IfThenElse(wins, number, winner[i]);
+                   }
+                 }
+                 SPOOL_UNROLL(i, together) {
+                   store(best[i], job.y + outputs[i], count);
+                   if constexpr (KeepsWinners) store(winner[i], job.winners + outputs[i], count);
+                 }
+               });
+}
+
+template <class T>
+void execute(const MaxPool<T>& job) {
+  job.winners ? take_maxima<true>(job) : take_maxima<false>(job);
+}
+
+template <class T>
+void execute(const LinearPool<T> job) {
+  constexpr std::size_t max_terms = 512;  // one long sum in float32 would lose most of its digits
+  const std::span<const Index> taps = job.windows.taps;
+  const Vec<T> weight = splat(job.winners ? T{1} : T{1} / static_cast<T>(taps.size()));
+  for_each_few(job.windows, job.x, job.x_end,
+               [&](const auto& cells, const auto& outputs, auto read, auto count) SPOOL_INLINE {
+                 Vec<T> number = splat(T{0});
+                 Vec<T> totals[together];
+                 SPOOL_UNROLL(i, together) totals[i] = number;
+                 for (std::size_t first = 0; first < taps.size(); first += max_terms) {
+                   Vec<T> sums[together];
+                   SPOOL_UNROLL(i, together) sums[i] = splat(T{0});
+                   for (const Index tap : taps.subspan(first, std::min(max_terms, taps.size() - first))) {
+                     SPOOL_UNROLL(i, together) {
+                       const Vec<T> value = load(cells[i] + tap, read);
+                       sums[i] += job.winners ? hn::IfThenElseZero(
+                                                    load(job.winners + outputs[i], count) == number, value)
+                                              : value;
+                     }
+                     number += splat(T{1});
+                   }
+                   SPOOL_UNROLL(i, together) totals[i] += sums[i];
+                 }
+                 SPOOL_UNROLL(i, together) store(totals[i] * weight, job.y + outputs[i], count);
+               });
+}
+
+// One window at a time, since they may overlap.
+template <bool Routed, bool Accumulate, class T>
+void spread(const Unpool<T> job) {
+  const Windows& windows = job.windows;
+  const Vec<T> weight = splat(Routed ? T{1} : T{1} / static_cast<T>(windows.taps.size()));
+  for (Index i = 0; i < windows.count; ++i) {
+    for_each_vector<T>(windows.channels, [&](Index channel, auto count) SPOOL_INLINE {
+      T* const cells = job.dx + windows.inputs[i] + channel;
+      const Vec<T> dy = load(job.dy + windows.outputs[i] + channel, count) * weight;
+      Vec<T> taps_to_go = Routed ? load(job.winners + windows.outputs[i] + channel, count) : dy;
+      for (const Index tap : windows.taps) {
+        const Vec<T> share = Routed ? hn::IfThenElseZero(taps_to_go == splat(T{0}), dy) : dy;
+        store(Accumulate ? load(cells + tap, count) + share : share, cells + tap, count);
+        taps_to_go -= splat(T{1});
+      }
+    });
+  }
+}
+
+template <class T>
+void execute(const Unpool<T>& job) {
+  if (job.winners) return job.accumulate ? spread<true, true>(job) : spread<true, false>(job);
+  job.accumulate ? spread<false, true>(job) : spread<false, false>(job);
+}
+
+}  // namespace
+}  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#define SPOOL_JOBS PoolJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

@@ -1,0 +1,216 @@
+#include "spool/kernels/cpu/simd/window/winograd.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "spool/kernels/cpu/simd/window/winograd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "spool/kernels/cpu/simd/window/finish-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::kernels::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr int points = winograd_size;
+constexpr double near2 = near_point * near_point;
+constexpr double far2 = far_point * far_point;
+
+/// factor * x + y
+template <class V>
+HWY_INLINE V axpy(double factor, V x, V y) {
+  return hn::MulAdd(splat(static_cast<hn::TFromV<V>>(factor)), x, y);
+}
+
+/// Spreads a line of cells over the six points: 0, near, -near, far, -far, infinity.
+template <int Size, class V>
+HWY_INLINE void spread(const V (&d)[Size], V (&at)[points]) {
+  const auto mirrored = [&](int first, double point, V even, V odd) SPOOL_INLINE {
+    at[first] = axpy(point, odd, even);
+    at[first + 1] = axpy(-point, odd, even);
+  };
+  if constexpr (Size == points) {  // an input: the transpose of interpolation
+    at[0] = axpy(near2 * far2, d[0], axpy(-near2 - far2, d[2], d[4]));
+    at[5] = axpy(near2 * far2, d[1], axpy(-near2 - far2, d[3], d[5]));
+    mirrored(1, near_point, axpy(-far2, d[2], d[4]), axpy(-far2, d[1], d[3]));
+    mirrored(3, far_point, axpy(-near2, d[2], d[4]), axpy(-near2, d[1], d[3]));
+  } else {  // an output's gradient: evaluation of the polynomial with these coefficients
+    const auto terms = [&](int first, double square) SPOOL_INLINE {
+      return first + 2 < Size ? axpy(square, d[(first + 2) % Size], d[first]) : d[first];
+    };
+    at[0] = d[0];
+    at[5] = d[Size - 1];
+    mirrored(1, near_point, terms(0, near2), terms(1, near2));
+    mirrored(3, far_point, terms(0, far2), terms(1, far2));
+  }
+}
+
+/// The transpose of evaluation: cell i is the sum of the values, each times its point to the power i.
+template <int Size, class V>
+HWY_INLINE void gather(const V (&at)[points], V (&y)[Size]) {
+  const V near[] = {at[1] + at[2], at[1] - at[2]};
+  const V far[] = {at[3] + at[4], at[3] - at[4]};
+  constexpr double near_powers[] = {1, near_point, near2, near2 * near_point};
+  constexpr double far_powers[] = {1, far_point, far2, far2 * far_point};
+  y[0] = at[0] + near[0] + far[0];
+  SPOOL_UNROLL(before, Size - 1) {
+    const int i = before + 1;
+    const V rest = i == Size - 1 ? axpy(far_powers[i], far[i % 2], at[5])
+                                 : far[i % 2] * splat(static_cast<hn::TFromV<V>>(far_powers[i]));
+    y[i] = axpy(near_powers[i], near[i % 2], rest);
+  }
+}
+
+template <int Size, bool Square, class T>
+void transform(const ToPlanes<T> job) {
+  constexpr int height = Square ? Size : 1;
+  constexpr int spread_height = Square ? points : 1;
+  const Tiles& all = job.tiles;
+  T* planes = job.planes;
+  for (const Tile tile : all.tiles) {
+    const T* rows[height];
+    SPOOL_UNROLL(row, height) {
+      const bool inside = row >= tile.first_row && row < tile.end_row;
+      rows[row] = inside ? job.image + (tile.offset + row * all.row_step + tile.first_column * all.channels)
+                         : job.zeros;
+    }
+    // Whole vectors load faster. Their lanes past the channels are never used.
+    const Index end = tile.offset + (height - 1) * all.row_step + Size * all.channels + lanes<T>;
+    const Index read = end <= job.image_size ? round_up(all.channels, lanes<T>) : all.channels;
+    for_each_vector<T>(read, [&](Index channel, auto count) SPOOL_INLINE {
+      Vec<T> half[spread_height][Size];
+      SPOOL_UNROLL(column, Size) {
+        if (column < tile.first_column || column >= tile.end_column) {
+          SPOOL_UNROLL(row, spread_height) half[row][column] = splat(T{0});
+          continue;
+        }
+        const Index offset = (column - tile.first_column) * all.channels + channel;
+        Vec<T> cells[height];
+        SPOOL_UNROLL(row, height) cells[row] = load(rows[row] + offset, count);
+        if constexpr (Square) {
+          Vec<T> values[points];
+          spread(cells, values);
+          SPOOL_UNROLL(row, points) half[row][column] = values[row];
+        } else {
+          half[0][column] = cells[0];
+        }
+      }
+      T* to = planes + channel;
+      for (const auto& line : half) {
+        Vec<T> values[points];
+        spread(line, values);
+        SPOOL_UNROLL(column, points) store(values[column], to + column * all.plane_step);
+        to += points * all.plane_step;
+      }
+    });
+    planes += all.tile_step;
+  }
+}
+
+template <int Size, bool Square, class T>
+void transform(const FromPlanes<T> job) {
+  const Tiles& all = job.tiles;
+  const T* planes = job.planes;
+  for (const Tile tile : all.tiles) {
+    Index columns[Size];  // those past the edge repeat the last, whose own value then stays
+    SPOOL_UNROLL(i, Size) columns[i] = std::min(i, tile.end_column - 1) * all.channels;
+    for_each_vector<T>(all.channels, [&](Index channel, auto count) SPOOL_INLINE {
+      Vec<T> half[Square ? Size : 1][points];
+      for (int column = 0; column < points; ++column) {
+        const T* from = planes + column * all.plane_step + channel;
+        if constexpr (Square) {
+          Vec<T> values[points];
+          Vec<T> cells[Size];
+          SPOOL_UNROLL(row, points) values[row] = load(from + row * points * all.plane_step);
+          gather(values, cells);
+          SPOOL_UNROLL(row, Size) half[row][column] = cells[row];
+        } else {
+          half[0][column] = load(from);
+        }
+      }
+      for (int row = 0; row < (Square ? tile.end_row : 1); ++row) {
+        const Index start = tile.offset + row * all.row_step;
+        Vec<T> cells[Size];
+        gather(half[row], cells);
+        finish_and_store(job.finish.at(start), cells, job.image + start, columns, channel, count);
+      }
+    });
+    planes += all.tile_step;
+  }
+}
+
+template <int Size, class Job>
+void transform_at_size(const Job& job) {
+  if constexpr (Size > 2) {
+    if (job.tiles.size < Size) return transform_at_size<std::min(Size - 1, 4)>(job);
+  }
+  job.tiles.square ? transform<Size, true>(job) : transform<Size, false>(job);
+}
+
+template <class T>
+void execute(const ToPlanes<T>& job) {
+  transform_at_size<points>(job);
+}
+
+template <class T>
+void execute(const FromPlanes<T>& job) {
+  transform_at_size<4>(job);
+}
+
+// Magnitudes order as their bits do, and the bits of a NaN come last.
+template <class T>
+void execute(const Magnitudes<T> job) {
+  const hn::RebindToSigned<Tag<T>> bits;
+  const auto infinity = hn::BitCast(bits, splat(std::numeric_limits<T>::infinity()));
+  const auto measure = [&](Index first, auto size) SPOOL_INLINE {
+    auto greatest = hn::Zero(bits);
+    for_each_vector<T>(size, [&](Index offset, auto count) SPOOL_INLINE {
+      greatest = hn::Max(greatest, hn::BitCast(bits, hn::Abs(load(job.x + first + offset, count))));
+    });
+    const Vec<T> finite = hn::BitCast(Tag<T>(), hn::Min(greatest, infinity));
+    job.greatest[first / job.group] = hn::GetLane(hn::MaxOfLanes(Tag<T>(), finite));
+  };
+  Index first = 0;
+  for (; first + job.group <= job.size; first += job.group)
+    measure(first, std::integral_constant<Index, Magnitudes<T>::group>());
+  if (first < job.size) measure(first, job.size - first);
+}
+
+template <class T>
+void execute(const Repeats<T> job) {
+  const auto spare =
+      hn::Not(hn::FirstN(Tag<T>(), static_cast<std::size_t>(std::min(job.channels, lanes<T>))));
+  // The last vector of a cell overlaps the one before it, to be whole.
+  const Index last = std::max<Index>(job.channels - lanes<T>, 0);
+  const auto flag = [&](Index cell, auto count, const auto& has_neighbour) SPOOL_INLINE {
+    const T* from = job.x + cell * job.channels;
+    const Vec<T> tail = load(from + last, count);
+    // The tail alone settles nearly every cell that differs.
+    const auto equals = [&](const auto& other) SPOOL_INLINE {
+      auto same = hn::Or(spare, tail == other(last));
+      if (HWY_LIKELY(!hn::AllTrue(Tag<T>(), same))) return false;
+      for (Index c = 0; c < last; c += lanes<T>) same = hn::And(same, load(from + c) == other(c));
+      return hn::AllTrue(Tag<T>(), same);
+    };
+    unsigned flags = equals([](Index) SPOOL_INLINE { return splat(T{0}); }) ? job.zero : 0;
+    SPOOL_UNROLL(axis, 3) {
+      const Index lag = job.lags[static_cast<std::size_t>(axis)];
+      const auto neighbour = [&](Index c) SPOOL_INLINE { return load(from - lag * job.channels + c, count); };
+      if (has_neighbour(lag) && equals(neighbour)) flags |= 1U << axis;
+    }
+    job.flags[cell] = static_cast<std::uint8_t>(flags);
+  };
+  // The cells between these have all their neighbours, and a whole vector to read.
+  const Index first = std::min(std::max({job.lags[0], job.lags[1], job.lags[2]}), job.cells);
+  const Index end = std::max(first, job.cells - (lanes<T> - 1) / job.channels);
+  for (Index cell = first; cell < end; ++cell) flag(cell, Whole<T>(), [](Index lag) { return lag > 0; });
+  for (const auto& [begin, stop] : {std::pair<Index, Index>(0, first), {end, job.cells}}) {
+    for (Index cell = begin; cell < stop; ++cell)
+      flag(cell, std::min(job.channels, lanes<T>), [&](Index lag) { return lag > 0 && lag <= cell; });
+  }
+}
+
+}  // namespace
+}  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#define SPOOL_JOBS WinogradJob
+#include "spool/kernels/cpu/simd/dispatch-inl.hpp"

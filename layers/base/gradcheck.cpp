@@ -1,0 +1,44 @@
+#include "spool/layers/base/gradcheck.hpp"
+
+#include "spool/autograd/ops.hpp"
+
+namespace spool {
+
+GradcheckReport gradcheck(const Layer& layer, const std::vector<Tensor>& inputs,
+                          const GradcheckOptions& options) {
+  const Layer twin = layer.clone(DType::float64);
+  twin.call(inputs);  // builds it
+  GradcheckOptions with_weights = options;
+  for (const Variable& weight : twin.trainable_weights()) with_weights.variables.push_back(weight);
+
+  const auto all_outputs = [&](const std::vector<Tensor>& xs) {
+    // Each call starts from the same random state, so a layer that draws numbers is still a function.
+    const std::vector<random::SeedGenerator> generators = twin.seed_generators();
+    for (std::size_t i = 0; i < generators.size(); ++i) generators[i].set_state({options.seed, i << 32});
+    std::vector<Tensor> outputs = twin.call(xs, {.training = true});
+    if (outputs.size() == 1) return outputs.front();
+    for (Tensor& y : outputs) y = ops::reshape(y, {-1});
+    return ops::concatenate(outputs);
+  };
+  return gradcheck(all_outputs, inputs, with_weights);
+}
+
+GradcheckReport gradcheck(const Layer& layer, const Tensor& input, const GradcheckOptions& options) {
+  return gradcheck(layer, std::vector{input}, options);
+}
+
+GradcheckReport gradcheck(const Layer& layer, const std::vector<Shape>& input_shapes,
+                          const GradcheckOptions& options) {
+  const random::SeedGenerator seeds(options.seed);
+  std::vector<Tensor> inputs;
+  for (const Shape& shape : input_shapes) {
+    inputs.push_back(random::normal(shape, {.dtype = DType::float64, .seed = seeds.next()}));
+  }
+  return gradcheck(layer, inputs, options);
+}
+
+GradcheckReport gradcheck(const Layer& layer, const Shape& input_shape, const GradcheckOptions& options) {
+  return gradcheck(layer, std::vector{input_shape}, options);
+}
+
+}  // namespace spool

@@ -1,0 +1,113 @@
+#include "spool/layers/base/rebuilding.hpp"
+
+#include <algorithm>
+
+#include "spool/autograd/ops.hpp"
+#include "spool/autograd/seed_scope.hpp"
+#include "spool/layers/base/layer_state.hpp"
+#include "spool/layers/base/registry.hpp"
+
+namespace spool::detail {
+namespace {
+
+using Outputs = std::optional<std::vector<Tensor>>;
+
+/// An unbuilt layer with the options that a file would hold.
+std::optional<Layer> from_options(const Layer& layer) {
+  const LayerBase& base = layer.base();
+  if (!registered_name(typeid(base)).empty()) return deserialize_layer(serialize_layer(layer));
+  std::optional<Layer> made;
+  try {
+    made = base.state().maker();
+  } catch (const Error&) {  // its default options are not valid, so a loader must give it others
+  }
+  if (!made) return {};
+  Fields::read(layer.get_config(), [&](Fields& field) { all_fields(made->base(), field); });
+  validate(made->base());
+  return made;
+}
+
+/// Gives `copy` the weights, random states and frozen parts of `original`.
+void copy_state(const Layer& original, const Layer& copy) {
+  copy.set_weights(original.get_weights());
+  const std::vector<LayerBase*> from = all_layers(original.base());
+  const std::vector<LayerBase*> to = all_layers(copy.base());
+  if (from.size() != to.size()) fail("it would hold {} layers, not {}", to.size() - 1, from.size() - 1);
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    const LayerBase::State& source = from[i]->state();
+    LayerBase::State& target = to[i]->state();
+    target.trainable = source.trainable;
+    for (std::size_t j = 0; j < std::min(source.generators.size(), target.generators.size()); ++j)
+      target.generators[j].set_state(source.generators[j].state());
+  }
+}
+
+/// Enough values for an option such as a threshold to show, in the shapes that the layer was built for.
+std::vector<Tensor> random_inputs(const Layer& layer, double mean, double stddev) {
+  std::vector<Tensor> inputs;
+  Index batch = 0;
+  for (Shape shape : layer.base().state().input_shapes) {
+    for (int axis = 1; axis < shape.rank(); ++axis) shape[axis] = shape[axis] == None ? 32 : shape[axis];
+    if (batch == 0)
+      batch = std::max<Index>(2, 512 / std::max<Index>(shape.slice(std::min(1, shape.rank())).size(), 1));
+    if (!shape.empty() && shape[0] == None) shape[0] = batch;
+    inputs.push_back(random::normal(shape, {.mean = mean, .stddev = stddev, .dtype = layer.dtype()}));
+  }
+  return inputs;
+}
+
+/// What `copy` gives in the state of `original`, or nothing if it refuses the inputs.
+Outputs outputs_of(const Layer& original, const Layer& copy, const std::vector<Tensor>& inputs,
+                   bool training) try {
+  if (!copy.is(original)) copy_state(original, copy);
+  const random::SeedScope same_draws(0);
+  return copy.call(inputs, {.training = training});
+} catch (const std::exception&) {
+  return {};
+}
+
+bool have_same_bits(const Outputs& a, const Outputs& b) {
+  return a && b && std::ranges::equal(*a, *b, [](const Tensor& x, const Tensor& y) {
+           return x.shape() == y.shape() && std::ranges::equal(x.bytes(), y.bytes());
+         });
+}
+
+void compare(const Layer& layer, const Layer& rebuilt) {
+  // A call in training mode may change weights, so it needs a clone.
+  Layer reference = layer;
+  try {
+    reference = layer.clone();
+  } catch (const Error&) {
+  }
+  for (const bool training : {false, true}) {
+    if (training && reference.is(layer)) return;
+    for (const auto& [mean, stddev] : {std::pair{0.0, 1.0}, {0.0, 1000.0}, {0.01, 0.002}}) {
+      const std::vector<Tensor> inputs = random_inputs(layer, mean, stddev);
+      const Outputs expected = outputs_of(layer, reference, inputs, training);
+      if (!expected || have_same_bits(expected, outputs_of(layer, rebuilt, inputs, training))) continue;
+      // A layer with randomness or a counter of its own differs from itself too.
+      if (have_same_bits(expected, outputs_of(layer, reference, inputs, training)))
+        fail("it would give other outputs {}", training ? "in training" : "at inference");
+    }
+  }
+}
+
+}  // namespace
+
+void check_rebuilds(const Layer& layer) try {
+  const PauseRecording unseen;
+  const random::SeedScope leaves_streams_alone(0);
+  const std::optional<Layer> rebuilt = layer.built() ? from_options(layer) : std::nullopt;
+  if (!rebuilt) return;
+  build(*rebuilt, layer.base().state().input_shapes);
+  copy_state(layer, *rebuilt);
+  compare(layer, *rebuilt);
+} catch (const Error& error) {
+  fail(
+      "{} would not load as it is: {}. List each of its options in fields(), and make each weight with "
+      "add_weight. "
+      "save_weights needs neither",
+      layer.base().title(), error.what());
+}
+
+}  // namespace spool::detail

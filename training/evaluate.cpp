@@ -1,0 +1,61 @@
+#include "spool/autograd/tape.hpp"
+#include "spool/models/options/saved_state.hpp"
+#include "spool/training/passes.hpp"
+
+namespace spool {
+namespace {
+
+Logs evaluate_dataset(const Model& model, const Dataset& data, const EvaluateOptions& options) {
+  const Replicas& replicas = options.replicas;
+  std::uint64_t seed = random::global_generator().state().seed;
+  replicas.broadcast([&](SavedState& state) {
+    state("weights", model.weights());
+    state("seed", seed);
+  });
+  const Dataset parts = in_batches(data, options.batch_size).shard(replicas.size(), replicas.rank());
+  Progress progress(replicas.rank() == 0 ? options.verbose : 0, "Evaluate",
+                    steps_within(parts, options.steps));
+  Logs logs = evaluate_batches(model, parts.epoch(0, {seed}), options.steps, replicas, progress);
+  progress.finish(logs);
+  return logs;
+}
+
+}  // namespace
+
+Logs evaluate_batches(const Model& model, Epoch parts, std::optional<Index> steps, const Replicas& replicas,
+                      Progress& progress) {
+  const std::shared_ptr<Compiled> compiled = Compiled::of(model, "evaluate");
+  const Tracker& tracker = compiled->tracker;
+  const PauseRecording unseen;
+  Totals totals = tracker.zeros();
+  Index step = 0;
+  for (const Batch& batch : parts) {
+    const auto add_batch = [&] {
+      const Share share(batch, replicas);
+      if (share.of_samples > 0)
+        tracker.add(totals, model, batch, compiled->score(model, batch, share, false));
+    };
+    in_context([&] { return fmt::format("step {}", step + 1); }, add_batch);
+    progress.advance(tracker.logs(totals));
+    if (++step == steps) break;
+  }
+  if (step == 0) fail("there are no samples");
+  replicas.sum(totals);
+  return tracker.logs(totals);
+}
+
+Logs Model::evaluate(const Dataset& data, const EvaluateOptions& options) const {
+  return run_pass("evaluate", *this, options.replicas, [&] {
+    if (options.sample_weight.defined())
+      fail("a Dataset carries its own sample weights; leave out sample_weight");
+    return evaluate_dataset(*this, data, options);
+  });
+}
+
+Logs Model::evaluate(const Tensors& x, const Tensors& y, const EvaluateOptions& options) const {
+  return run_pass("evaluate", *this, options.replicas, [&] {
+    return evaluate_dataset(*this, compiled()->checked(*this, {x, y, options.sample_weight}), options);
+  });
+}
+
+}  // namespace spool
