@@ -72,9 +72,9 @@ TEST_CASE("at inference nothing is random") {
   const Tensor x = noise({2, 4, 8, 3}, 1);
   for (const Layer& layer :
        std::vector<Layer>{RandomFlip(), RandomTranslation(0.5, 0.5), RandomRotation(0.5), RandomZoom(0.5)}) {
-    CHECK(close(layer(x), x, 0));
+    CHECK(close(layer(x, {.training = false}), x, 0));
   }
-  CHECK(close(RandomCrop(2, 2)(x), Resizing(2, 2)(CenterCrop(4, 4)(x))));
+  CHECK(close(RandomCrop(2, 2)(x, {.training = false}), Resizing(2, 2)(CenterCrop(4, 4)(x))));
 }
 
 TEST_CASE("augmentation in a Dataset's map resumes exactly") {

@@ -62,7 +62,7 @@ void check_like_keras(const Layer& layer, const Config& keras) {
   }
   Tensor penalty = ops::zeros({});
   for (const Tensor& term : layer.losses()) penalty += term;
-  CHECK(close(ops::stack({digest(layer(x)), penalty}), array_of(keras["values"]), 2e-4));
+  CHECK(close(ops::stack({digest(layer(x, {.training = false})), penalty}), array_of(keras["values"]), 2e-4));
 
   if (!keras.contains("training")) return;
   std::vector<Tensor> digests{digest(layer(x, {.training = true}))};
