@@ -11,7 +11,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 
 # Each folder may include only itself and those before it.
-set(SPOOL_FOLDERS tensor config kernels autograd layers optim losses metrics data models training io plots)
+set(SPOOL_FOLDERS tensor config kernels autograd graph layers optim losses metrics data models training io plots)
 
 include(cmake/library.cmake)
 include(cmake/dependencies.cmake)

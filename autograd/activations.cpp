@@ -11,9 +11,11 @@ namespace {
 
 using kernels::Function;
 
+/// An activation is a function that the kernels have, or else a formula in ops.
 struct Named {
   std::string_view name;
   kernels::Pointwise function{};
+  Tensor (*formula)(const Tensor&) = nullptr;
 };
 
 constexpr std::array named{
@@ -35,8 +37,9 @@ constexpr std::array named{
     Named{"softsign", {Function::softsign}},
     Named{"mish", {Function::mish}},
     Named{"exponential", {Function::exp}},
-    Named{"softmax"},
-    Named{"log_softmax"},
+    Named{"log_sigmoid", {}, ops::log_sigmoid},
+    Named{"softmax", {}, [](const Tensor& x) { return ops::softmax(x); }},
+    Named{"log_softmax", {}, [](const Tensor& x) { return ops::log_softmax(x); }},
 };
 
 }  // namespace
@@ -47,14 +50,11 @@ ActivationFunction::ActivationFunction(std::string_view name) {
   const Named& found = named.at(find_name("activation", name, names));
   name_ = found.name;
   pointwise_ = found.function;
-  if (name_ == "softmax") kind_ = Kind::softmax;
-  if (name_ == "log_softmax") kind_ = Kind::log_softmax;
+  formula_ = found.formula;
 }
 
 Tensor ActivationFunction::operator()(const Tensor& x) const {
-  if (kind_ == Kind::softmax) return ops::softmax(x);
-  if (kind_ == Kind::log_softmax) return ops::log_softmax(x);
-  return is_linear() ? x : ops::map(pointwise_, x);
+  return is_pointwise() ? ops::map(pointwise_, x) : formula_(x);
 }
 
 }  // namespace spool

@@ -7,9 +7,7 @@
 
 namespace spool {
 
-/// An activation, written as Keras's name for it: "linear", "relu", "relu6", "leaky_relu", "elu", "selu",
-/// "gelu", "silu" or "swish", "tanh", "sigmoid", "hard_sigmoid", "hard_silu" or "hard_swish", "softplus",
-/// "softsign", "mish", "exponential", "softmax" or "log_softmax". The last two work on the last axis.
+/// An activation, written as Keras's name for it, such as "relu" or "softmax". docs/keras.md lists them.
 class ActivationFunction {
  public:
   /// "linear", which changes nothing.
@@ -25,17 +23,15 @@ class ActivationFunction {
   std::string_view name() const { return name_; }
   bool is_linear() const { return is_pointwise() && pointwise_.function == kernels::Function::identity; }
   bool is_sigmoid() const { return pointwise_.function == kernels::Function::sigmoid; }
-  bool is_softmax() const { return kind_ == Kind::softmax; }
-  /// Whether each output depends on one input, so that a kernel can apply pointwise() in passing.
-  bool is_pointwise() const { return kind_ == Kind::pointwise; }
+  bool is_softmax() const { return name_ == "softmax"; }
+  /// Whether it is pointwise(), which a kernel can apply in passing, and not a formula in ops.
+  bool is_pointwise() const { return formula_ == nullptr; }
   const kernels::Pointwise& pointwise() const { return pointwise_; }
 
  private:
-  enum class Kind { pointwise, softmax, log_softmax };
-
   std::string_view name_ = "linear";
-  Kind kind_ = Kind::pointwise;
   kernels::Pointwise pointwise_{};
+  Tensor (*formula_)(const Tensor&) = nullptr;
 };
 
 }  // namespace spool

@@ -4,12 +4,12 @@
 #include <limits>
 #include <tuple>
 
+#include "spool/autograd/choice_log.hpp"
 #include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
 #include "spool/autograd/ops/reduce.hpp"
 #include "spool/autograd/ops/shape.hpp"
-#include "spool/autograd/pins.hpp"
 #include "spool/autograd/random.hpp"
 #include "spool/autograd/tape.hpp"
 
@@ -142,7 +142,7 @@ class Checker {
   }
 
   Tensor replay(const Tensors& inputs) const {
-    const detail::Pins pins(&choices_);
+    const detail::ChoiceLog log(&choices_);
     return evaluate(inputs);
   }
 
@@ -153,9 +153,9 @@ class Checker {
   /// Takes the tape's side of every comparison. Returns why nothing can be compared, or null.
   const char* differentiate() {
     const auto keep_choices = [&] {
-      const detail::Pins pins(nullptr);
+      const detail::ChoiceLog log(nullptr);
       output_ = evaluate(inputs_);
-      return pins.choices();
+      return log.choices();
     };
     const Tensors earlier_choices = keep_choices();
     choices_ = keep_choices();

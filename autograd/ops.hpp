@@ -3,7 +3,7 @@
 // spool::ops: differentiable functions of tensors, under the names of keras.ops.
 
 #include "spool/autograd/ops/arithmetic.hpp"
-#include "spool/autograd/ops/block.hpp"
+#include "spool/autograd/ops/chain.hpp"
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/image.hpp"
 #include "spool/autograd/ops/index.hpp"

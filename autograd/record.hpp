@@ -45,9 +45,8 @@ int recording_tapes();
 /// Whether one of them watches a tensor that is no trainable variable, such as an image.
 bool input_is_watched();
 
-/// Whether a fused op must give way to its composed twin: its saved by-products would look constant to
-/// a second tape, and its choices are hidden from the gradient checker.
-bool needs_composed_twin();
+/// Whether a fused op must run as the plain ops that it is composed of; see fused_op.
+bool needs_composed_fallback();
 
 /// Passes a choice that an op made from its input's values or by chance: a ReLU's mask, a pool's
 /// winners, a dropout mask. While the gradient checker perturbs the input, this gives back the choice

@@ -8,6 +8,7 @@
 #include "spool/autograd/ops/reduce.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/record.hpp"
+#include "spool/autograd/symbolic.hpp"
 
 namespace spool {
 namespace {
@@ -262,6 +263,9 @@ PauseRecording::PauseRecording() { ++pauses; }
 PauseRecording::~PauseRecording() { --pauses; }
 
 Tensor stop_gradient(const Tensor& x) {
+  if (x.is_symbolic())
+    return defer({"stop_gradient", [](Inputs in) { return stop_gradient(in[0]); }}, {x},
+                 {x.shape(), x.dtype()});
   ++stops;
   return x.detached();
 }
@@ -313,7 +317,7 @@ bool input_is_watched() {
   return is_watched;
 }
 
-bool needs_composed_twin() { return recording_tapes() > 1 || choices_are_pinned(); }
+bool needs_composed_fallback() { return recording_tapes() > 1 || choices_are_pinned(); }
 
 Gradients not_differentiable(std::string_view op, Gradients gradients, std::initializer_list<TensorRef> read,
                              std::string_view remedy) {

@@ -1,5 +1,7 @@
 #include "spool/autograd/variable.hpp"
 
+#include "spool/autograd/tape.hpp"
+
 namespace spool {
 namespace {
 
@@ -16,6 +18,10 @@ Variable::Variable(const Tensor& initial, VariableOptions options)
   if (!initial.defined()) fail(R"(Variable "{}": the initial value is an undefined tensor)", name());
   adopt(copy_of(initial));
   set_trainable(options.trainable);
+}
+
+Tensor Variable::value() const {
+  return detail::tracing == nullptr ? state().value.detached() : stop_gradient(*this);
 }
 
 void Variable::set_trainable(bool trainable) const {

@@ -7,6 +7,11 @@
 
 namespace spool {
 
+class Tracing;
+namespace detail {
+inline thread_local Tracing* tracing = nullptr;
+}
+
 struct VariableOptions {
   bool trainable = true;
   std::string name = "variable";
@@ -22,9 +27,12 @@ class Variable {
   explicit Variable(const Tensor& initial, VariableOptions options = {});
 
   /// The current value, as tapes see it: they record what is computed from a trainable one.
-  operator Tensor() const { return defined() ? state_->value : Tensor(); }
+  operator Tensor() const {
+    if (!defined()) return {};
+    return detail::tracing == nullptr ? state_->value : symbol();
+  }
   /// A snapshot, which is a constant to tapes.
-  Tensor value() const { return state().value.detached(); }
+  Tensor value() const;
 
   bool defined() const { return state_ != nullptr; }
   const Shape& shape() const { return state().value.shape(); }
@@ -49,6 +57,7 @@ class Variable {
     std::string name;
   };
   State& state() const;
+  Tensor symbol() const;
   void adopt(Tensor value) const;
 
   std::shared_ptr<State> state_;

@@ -62,7 +62,7 @@ void add_passes(const Peak& peak, const Shape& shape) {
   const double bytes = 4.0 * static_cast<double>(shape.size());
   const kernels::Pointwise relu{kernels::Function::relu};
   for (const bool is_max : {true, false}) {
-    const kernels::Pool pool = ops::detail::pool_geometry("", is_max, shape, 2, {});
+    const kernels::Pool pool = ops::detail::pool_geometry("", {is_max}, shape);
     const std::string name = fmt::format("pool {} {}", is_max ? "max" : "average", shape);
     add(name, 1.25 * bytes, peak, [=] { return [=, x = values(shape)] { kernels::pool(pool, x, true); }; });
     add("un" + name, 1.25 * bytes, peak, [=] {

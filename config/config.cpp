@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "spool/tensor/locks.hpp"
-
 namespace spool {
 namespace {
+
+const Config missing;
 
 Config nested_lists(const Shape& shape, const double*& next) {
   if (shape.empty()) return *next++;
@@ -101,10 +101,7 @@ bool Config::contains(std::string_view key) const { return std::ranges::find(key
 
 const Config& Config::operator[](std::string_view key) const {
   const auto found = std::ranges::find(keys_, key);
-  if (found != keys_.end()) return items_.begin()[found - keys_.begin()];
-  const std::scoped_lock lock(detail::table_mutex);
-  static const Config null;
-  return null;
+  return found != keys_.end() ? items_.begin()[found - keys_.begin()] : missing;
 }
 
 const Config& Config::at(std::string_view key) const {

@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "spool/autograd/ops.hpp"
-#include "spool/autograd/record.hpp"
 #include "spool/layers/base/builtin.hpp"
 
 namespace spool::layers {
@@ -12,24 +11,20 @@ namespace {
 
 using kernels::Function;
 
-BlockPart applying(const kernels::Pointwise& function) {
-  return {.activation = ActivationFunction(function)};
-}
-
-class ActivationLayer final : public BuiltinLayer {
+class ActivationLayer final : public Builtin {
  public:
   ActivationLayer(const ActivationFunction& activation, const LayerOptions& options)
-      : BuiltinLayer("Activation", options), activation_(activation) {}
+      : Builtin("Activation", options), activation_(activation) {}
 
   void fields(Fields& field) override { field.required("activation", activation_); }
-  std::optional<BlockPart> block_part() const override { return BlockPart{.activation = activation_}; }
+  Tensor call(const Tensor& x, bool /*training*/) const override { return activation_(x); }
 
  private:
   ActivationFunction activation_;
 };
 
-struct ReLULayer final : Builtin<ReLUOptions> {
-  explicit ReLULayer(const ReLUOptions& options = {}) : Builtin("ReLU", options) {}
+struct ReLULayer final : Builtin {
+  explicit ReLULayer(const ReLUOptions& options = {}) : Builtin("ReLU", options), options_(options) {}
 
   void fields(Fields& field) override {
     field("max_value", options_.max_value);
@@ -38,37 +33,40 @@ struct ReLULayer final : Builtin<ReLUOptions> {
     not_negative("max_value", limit());
     if (field.reading() && std::isinf(limit())) options_.max_value.reset();  // the same, and JSON can hold it
   }
-  std::optional<BlockPart> block_part() const override {
-    if (options_.threshold != 0) return {};
-    return applying({Function::relu, options_.negative_slope, limit()});
-  }
-  Tensor call(const Tensor& x, bool training) const override {
-    if (options_.threshold == 0) return run_block_part(x, training);
-    return ops::where(pinned(x <= options_.threshold), options_.negative_slope * (x - options_.threshold),
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    if (options_.threshold == 0) return ops::map({Function::relu, options_.negative_slope, limit()}, x);
+    return ops::where(x <= options_.threshold, options_.negative_slope * (x - options_.threshold),
                       ops::map({Function::relu, 0, limit()}, x));
   }
   double limit() const { return options_.max_value.value_or(std::numeric_limits<double>::infinity()); }
+
+  ReLUOptions options_;
 };
 
-struct LeakyReLULayer final : Builtin<LeakyReLUOptions> {
-  explicit LeakyReLULayer(const LeakyReLUOptions& options = {}) : Builtin("LeakyReLU", options) {}
+struct LeakyReLULayer final : Builtin {
+  explicit LeakyReLULayer(const LeakyReLUOptions& options = {})
+      : Builtin("LeakyReLU", options), options_(options) {}
 
   void fields(Fields& field) override { field("negative_slope", options_.negative_slope, not_negative); }
-  std::optional<BlockPart> block_part() const override {
-    return applying({Function::relu, options_.negative_slope});
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    return ops::leaky_relu(x, options_.negative_slope);
   }
+
+  LeakyReLUOptions options_;
 };
 
-struct ELULayer final : Builtin<ELUOptions> {
-  explicit ELULayer(const ELUOptions& options = {}) : Builtin("ELU", options) {}
+struct ELULayer final : Builtin {
+  explicit ELULayer(const ELUOptions& options = {}) : Builtin("ELU", options), options_(options) {}
 
   void fields(Fields& field) override { field("alpha", options_.alpha); }
-  std::optional<BlockPart> block_part() const override { return applying({Function::elu, options_.alpha}); }
+  Tensor call(const Tensor& x, bool /*training*/) const override { return ops::elu(x, options_.alpha); }
+
+  ELUOptions options_;
 };
 
-class PReLULayer final : public Builtin<PReLUOptions> {
+class PReLULayer final : public Builtin {
  public:
-  explicit PReLULayer(const PReLUOptions& options = {}) : Builtin("PReLU", options) {}
+  explicit PReLULayer(const PReLUOptions& options = {}) : Builtin("PReLU", options), options_(options) {}
 
   void fields(Fields& field) override {
     field("alpha_initializer", options_.alpha_initializer);
@@ -80,8 +78,8 @@ class PReLULayer final : public Builtin<PReLUOptions> {
     alpha_ = add_weight("alpha", alpha_shape(input),
                         {options_.alpha_initializer, true, options_.alpha_regularizer});
   }
-  Shape output_shape(const Shape& input) const override {
-    if (alpha_shape(input) == alpha_.shape()) return input;
+  void check_input(const Shape& input) const override {
+    if (alpha_shape(input) == alpha_.shape()) return;
     fail("its slopes {} do not fit the input {}. Make a new layer for another size", alpha_.shape(), input);
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
@@ -99,20 +97,21 @@ class PReLULayer final : public Builtin<PReLUOptions> {
     return input.slice(1);
   }
 
+  PReLUOptions options_;
   Variable alpha_;
 };
 
-struct SoftmaxLayer final : AcrossAxes {
-  explicit SoftmaxLayer(const SoftmaxOptions& options = {}) : AcrossAxes("Softmax", options) {}
+struct SoftmaxLayer final : Builtin {
+  explicit SoftmaxLayer(const SoftmaxOptions& options = {})
+      : Builtin("Softmax", options), options_(options) {}
 
-  std::optional<BlockPart> block_part() const override {
-    if (axis_ != Ints(-1) && axis_ != Ints(rank_ - 1)) return {};
-    return BlockPart{.activation = "softmax"};
-  }
+  void fields(Fields& field) override { field("axis", options_.axis, not_empty); }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    if (axis_.rank() == 1) return ops::softmax(x, static_cast<int>(axis_[0]));
-    return ops::exp(x - ops::logsumexp(x, {axis_, true}));
+    if (options_.axis.rank() == 1) return ops::softmax(x, static_cast<int>(options_.axis[0]));
+    return ops::exp(x - ops::logsumexp(x, {options_.axis, true}));
   }
+
+  SoftmaxOptions options_;
 };
 
 }  // namespace

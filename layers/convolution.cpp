@@ -9,7 +9,7 @@ namespace {
 
 /// All four kinds, which their options tell apart.
 template <class Options>
-class Convolution final : public BuiltinLayer {
+class Convolution final : public Builtin {
   static constexpr bool is_plain = std::same_as<Options, ConvOptions>;
   static constexpr bool is_transposed = std::same_as<Options, ConvTransposeOptions>;
   static constexpr bool is_depthwise = std::same_as<Options, DepthwiseConvOptions>;
@@ -17,10 +17,9 @@ class Convolution final : public BuiltinLayer {
 
  public:
   explicit Convolution(int rank, Index filters = 1, const Ints& kernel_size = 1, const Options& options = {})
-      : BuiltinLayer(
-            fmt::format("{}Conv{}D{}", is_depthwise ? "Depthwise" : (is_separable ? "Separable" : ""), rank,
-                        is_transposed ? "Transpose" : ""),
-            options),
+      : Builtin(fmt::format("{}Conv{}D{}", is_depthwise ? "Depthwise" : (is_separable ? "Separable" : ""),
+                            rank, is_transposed ? "Transpose" : ""),
+                options),
         rank_(rank),
         filters_(filters),
         kernel_size_(kernel_size),
@@ -56,39 +55,31 @@ class Convolution final : public BuiltinLayer {
     bias_ = add_weight("bias", {filters_}, {options_.bias_initializer, true, options_.bias_regularizer});
   }
 
-  Shape output_shape(const Shape& input) const override {
+  void check_input(const Shape& input) const override {
     expect_spatial_rank(input, rank_);
     known_size(input, -1, channels_);
-    if constexpr (is_transposed) {
-      return ops::conv_transpose_shape(input, kernel_.shape(), transposed_window());
-    } else {
-      return ops::conv_shape(input, grouped_shape(), window()).with(-1, filters_);
-    }
   }
 
-  /// Further batch axes run as one.
+  /// Outside a model, further batch axes run as one.
   std::vector<Tensor> call_all(std::span<const Tensor> inputs, bool training) const override {
     const Tensor& x = detail::only_input(inputs);
-    if (x.rank() <= rank_ + 2) return BuiltinLayer::call_all(inputs, training);
+    if (x.rank() <= rank_ + 2 || x.is_symbolic()) return Builtin::call_all(inputs, training);
     const Shape batch = x.shape().slice(0, -rank_ - 1);
     const Tensor joined = ops::reshape(x, Shape{batch.size()} + x.shape().slice(-rank_ - 1));
-    const Tensor y = BuiltinLayer::call_all({&joined, 1}, training).front();
+    const Tensor y = Builtin::call_all({&joined, 1}, training).front();
     return {ops::reshape(y, batch + y.shape().slice(1))};
   }
 
-  std::optional<BlockPart> block_part() const override {
-    return BlockPart{BlockPart::Stage::linear, options_.activation, is_transposed || is_separable};
-  }
-
-  void fill_block(Tensor& x, ops::Block& block, bool /*training*/) const override {
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    const ActivationFunction& activation = options_.activation;
     if constexpr (is_transposed) {
-      x = ops::conv_transpose(x, kernel_, transposed_window());
-      if (bias_.defined()) x += bias_;
+      const Tensor y = ops::conv_transpose(x, kernel_, transposed_window());
+      return activation(bias_.defined() ? y + bias_ : y);
     } else if constexpr (is_separable) {
-      x = ops::depthwise_conv(x, kernel_, window());
-      block.linear = {pointwise_kernel_, bias_};
+      return activated_linear(ops::linear(x, grouped_kernel(), {}, window()), pointwise_kernel_, bias_,
+                              activation);
     } else {
-      block.linear = {is_plain ? Tensor(kernel_) : ops::reshape(kernel_, grouped_shape()), bias_, window()};
+      return activated_linear(x, grouped_kernel(), bias_, activation, window());
     }
   }
 
@@ -145,8 +136,9 @@ class Convolution final : public BuiltinLayer {
   }
 
   /// The kernel as ops::conv takes it. A depthwise one has a group for each channel.
-  Shape grouped_shape() const {
-    return is_plain ? kernel_.shape() : kernel_size_ + Shape{1, channels_ * kernel_.shape()[-1]};
+  Tensor grouped_kernel() const {
+    if constexpr (is_plain) return kernel_;
+    return ops::reshape(kernel_, kernel_size_ + Shape{1, channels_ * kernel_.shape()[-1]});
   }
   Shape ones() const { return Shape::filled(rank_, 1); }
   ops::ConvOptions window() const { return {options_.strides, options_.padding, options_.dilation_rate}; }

@@ -6,9 +6,10 @@
 namespace spool::layers {
 namespace {
 
-class DenseLayer final : public Builtin<DenseOptions> {
+class DenseLayer final : public Builtin {
  public:
-  DenseLayer(Index units, const DenseOptions& options) : Builtin("Dense", options), units_(units) {}
+  DenseLayer(Index units, const DenseOptions& options)
+      : Builtin("Dense", options), options_(options), units_(units) {}
 
   void fields(Fields& field) override {
     field.required("units", units_, positive);
@@ -26,16 +27,10 @@ class DenseLayer final : public Builtin<DenseOptions> {
     if (!options_.use_bias) return;
     bias_ = add_weight("bias", {units_}, {options_.bias_initializer, true, options_.bias_regularizer});
   }
-  Shape output_shape(const Shape& input) const override {
-    features(input, kernel_.shape()[0]);
-    return input.with(-1, units_);
-  }
+  void check_input(const Shape& input) const override { features(input, kernel_.shape()[0]); }
 
-  std::optional<BlockPart> block_part() const override {
-    return BlockPart{BlockPart::Stage::linear, options_.activation};
-  }
-  void fill_block(Tensor& /*x*/, ops::Block& block, bool /*training*/) const override {
-    block.linear = {kernel_, bias_};
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    return activated_linear(x, kernel_, bias_, options_.activation);
   }
 
  private:
@@ -47,20 +42,21 @@ class DenseLayer final : public Builtin<DenseOptions> {
     return known_size(input, -1, built_for);
   }
 
+  DenseOptions options_;
   Index units_;
   Variable kernel_;
   Variable bias_;
 };
 
-struct IdentityLayer final : BuiltinLayer {
-  explicit IdentityLayer(const LayerOptions& options) : BuiltinLayer("Identity", options) {}
-  std::optional<BlockPart> block_part() const override { return BlockPart{}; }
+struct IdentityLayer final : Builtin {
+  explicit IdentityLayer(const LayerOptions& options) : Builtin("Identity", options) {}
+  Tensor call(const Tensor& x, bool /*training*/) const override { return x; }
 };
 
-class RescalingLayer final : public Builtin<RescalingOptions> {
+class RescalingLayer final : public Builtin {
  public:
   RescalingLayer(Numbers scale, const RescalingOptions& options)
-      : Builtin("Rescaling", options), scale_(std::move(scale)) {}
+      : Builtin("Rescaling", options), options_(options), scale_(std::move(scale)) {}
 
   void fields(Fields& field) override {
     field.required("scale", scale_);
@@ -73,24 +69,26 @@ class RescalingLayer final : public Builtin<RescalingOptions> {
     factor_ = ops::cast(scale_, dtype());
     term_ = offset.rank() == 0 && offset.item() == 0 ? Tensor() : ops::cast(offset, dtype());
   }
-  Shape output_shape(const Shape& input) const override {
-    return broadcast_shapes("offset", broadcast_shapes("scale", input, scale_.shape()), term_.shape());
+  void check_input(const Shape& input) const override {
+    broadcast_shapes("offset", broadcast_shapes("scale", input, scale_.shape()), term_.shape());
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     return term_.defined() ? x * factor_ + term_ : x * factor_;
   }
 
  private:
+  RescalingOptions options_;
   Numbers scale_;
   Tensor factor_;  // the scale and the offset in the layer's dtype
   Tensor term_;
 };
 
-class DropoutLayer final : public Builtin<DropoutOptions> {
+class DropoutLayer final : public Builtin {
  public:
   /// `rank` is that of spatial dropout, or 0.
   explicit DropoutLayer(int rank, double rate = 0, const DropoutOptions& options = {})
       : Builtin(rank == 0 ? "Dropout" : fmt::format("SpatialDropout{}D", rank), options),
+        options_(options),
         rank_(rank),
         rate_(rate) {
     if (rank > 0) options_.noise_shape = Shape{None} + Shape::filled(rank, 1) + Shape{None};
@@ -108,18 +106,21 @@ class DropoutLayer final : public Builtin<DropoutOptions> {
   }
 
   void build(const Shape& /*input*/) override { seeds_ = add_seed_generator(options_.seed); }
-  Shape output_shape(const Shape& input) const override {
+  void check_input(const Shape& input) const override {
     if (rank_ > 0) expect_spatial_rank(input, rank_);
     if (broadcast_shapes("noise_shape", input, options_.noise_shape).rank() != input.rank()) {
       fail("noise_shape {} has more axes than the input {}", options_.noise_shape, input);
     }
-    return input;
   }
   Tensor call(const Tensor& x, bool training) const override {
-    return training && rate_ > 0 ? random::dropout(x, rate_, {options_.noise_shape, seeds_.next()}) : x;
+    const auto drop = [this](const Tensor& values) {
+      return random::dropout(values, rate_, {options_.noise_shape, seeds_.next()});
+    };
+    return training && rate_ > 0 ? at_run_time("dropout", x, x.shape(), drop, true) : x;
   }
 
  private:
+  DropoutOptions options_;
   int rank_;
   double rate_;
   random::SeedGenerator seeds_{0};

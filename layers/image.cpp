@@ -18,11 +18,11 @@ using ops::image::Affine;
 using ops::image::parse_fill_mode;
 using ops::image::parse_interpolation;
 
-class ImageLayer : public BuiltinLayer {
+class ImageLayer : public Builtin {
  public:
   /// `size` is {height, width} of the result, or empty for that of the input.
   ImageLayer(std::string class_name, const auto& options, const Shape& size = {})
-      : BuiltinLayer(std::move(class_name), options), size_(size) {}
+      : Builtin(std::move(class_name), options), size_(size) {}
 
   void fields(Fields& field) override {
     if (!size_.empty()) {
@@ -32,12 +32,14 @@ class ImageLayer : public BuiltinLayer {
     channels_last(field);
     field.ignore("bounding_box_format");
   }
-  Shape output_shape(const Shape& input) const override {
+  void check_input(const Shape& input) const override {
     if (input.rank() != 3) expect_spatial_rank(input, 2);
-    return size_.empty() ? input : input.with(-3, size_[0]).with(-2, size_[1]);
   }
 
  protected:
+  Shape resized(const Shape& input) const {
+    return size_.empty() ? input : input.with(-3, size_[0]).with(-2, size_[1]);
+  }
   bool covers_size(const Tensor& x) const { return x.shape()[-3] >= size_[0] && x.shape()[-2] >= size_[1]; }
   Tensor fit_to_size(const Tensor& x) const {
     return ops::image::resize(x, size_, {.crop_to_aspect_ratio = true});
@@ -77,9 +79,12 @@ struct CenterCropLayer final : ImageLayer {
   CenterCropLayer(const Shape& size, const LayerOptions& options) : ImageLayer("CenterCrop", options, size) {}
 
   Tensor call(const Tensor& x, bool /*training*/) const override {
+    if (x.shape()[-3] == None || x.shape()[-2] == None)
+      return at_run_time("center_crop", x, resized(x.shape()),
+                         [this](const Tensor& images) { return call(images, false); });
     if (!covers_size(x)) return fit_to_size(x);
     const Shape start = Shape::filled(x.rank(), 0).with(-3, (x.shape()[-3] - size_[0]) / 2);
-    return ops::slice(x, start.with(-2, (x.shape()[-2] - size_[1]) / 2), output_shape(x.shape()));
+    return ops::slice(x, start.with(-2, (x.shape()[-2] - size_[1]) / 2), resized(x.shape()));
   }
 };
 
@@ -118,6 +123,10 @@ class RandomLayer : public ImageLayer {
 
   Tensor call(const Tensor& x, bool training) const override {
     if (!training) return x;
+    if (x.is_symbolic())
+      return at_run_time(
+          "augment", x, resized(x.shape()), [this](const Tensor& images) { return call(images, true); },
+          true);
     const Index images = x.rank() == 4 ? x.shape()[0] : 1;
     const Tensor chance =
         pinned(random::uniform({images, 2}, {.dtype = DType::float64, .seed = seeds_.next()}));
@@ -148,7 +157,7 @@ struct RandomCropLayer final : RandomLayer {
       : RandomLayer("RandomCrop", options, size) {}
 
   Tensor call(const Tensor& x, bool training) const override {
-    return covers_size(x) && training ? RandomLayer::call(x, training) : fit_to_size(x);
+    return training && (x.is_symbolic() || covers_size(x)) ? RandomLayer::call(x, training) : fit_to_size(x);
   }
   Affine transform(const Draw& draw) const override {
     return {.x0 = std::floor(draw.across * (draw.width - static_cast<double>(size_[1]) + 1)),

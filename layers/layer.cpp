@@ -22,48 +22,6 @@ struct Cloning {
 };
 thread_local Cloning* cloning = nullptr;
 
-/// A call of a layer that is under way on this thread.
-class ActiveCall {
- public:
-  static inline thread_local const ActiveCall* innermost = nullptr;
-
-  ActiveCall(const LayerBase& called, std::optional<bool> mode) : layer(called), training(mode) {
-    innermost = this;
-  }
-  ~ActiveCall() { innermost = outer; }
-  ActiveCall(const ActiveCall&) = delete;
-  ActiveCall& operator=(const ActiveCall&) = delete;
-
-  const LayerBase& layer;
-  const std::optional<bool> training;
-  const ActiveCall* const outer = innermost;
-};
-
-bool has_weights(const LayerBase& layer) {
-  return !layer.state().weights.empty() ||
-         std::ranges::any_of(layer.state().parts,
-                             [](const State::Part& part) { return has_weights(part.layer.base()); });
-}
-
-bool holds(const LayerBase& holder, const LayerBase& layer) {
-  return &holder == &layer || std::ranges::any_of(holder.state().parts, [&](const State::Part& part) {
-    return holds(part.layer.base(), layer);
-  });
-}
-
-/// The weights of a layer that another one calls must belong to a caller, or nothing would train or save
-/// them.
-void expect_held(const LayerBase& layer) {
-  if (ActiveCall::innermost == nullptr || !has_weights(layer)) return;
-  for (const ActiveCall* call = ActiveCall::innermost; call != nullptr; call = call->outer) {
-    if (holds(call->layer, layer)) return;
-  }
-  fail(
-      "calls {}, whose weights would be neither trained nor saved. Keep it as a member, and pass it to "
-      "add_layer in build()",
-      layer.title());
-}
-
 template <class Value>
 std::vector<Shape> shapes_of(const std::vector<Value>& values) {
   std::vector<Shape> shapes;
@@ -92,7 +50,10 @@ auto build_for(LayerBase& layer, const std::vector<Shape>& shapes, DType dtype, 
   state.input_shapes = shapes;
   try {
     state.building = true;
-    in_layer(layer, [&] { layer.build_all(shapes); });
+    in_layer(layer, [&] {
+      const Tracing::Pause pause;
+      layer.build_all(shapes);
+    });
     state.building = false;
     // Parts make their weights when they first see an input, which only a call can bring about.
     if (std::ranges::any_of(state.parts, [](const State::Part& part) { return !part.layer.built(); })) {
@@ -118,8 +79,24 @@ Value only_output(const LayerBase& layer, std::vector<Value> outputs) {
   fail("{}: has {} outputs; use call() to get them all", layer.title(), outputs.size());
 }
 
-std::shared_ptr<const LayerCall> expect_call(const LayerBase& layer) {
-  std::shared_ptr<const LayerCall> call = detail::first_call(layer);
+/// Adds a use of the layer to a model's graph.
+std::vector<Tensor> connect(const Layer& layer, const std::vector<Tensor>& inputs,
+                            const CallOptions& options) {
+  LayerBase& base = layer.base();
+  if (!std::ranges::all_of(inputs, &Tensor::is_symbolic))
+    fail("{}: its inputs must all be symbolic, or none. Combine a constant by an op, as in x + constant",
+         base.title());
+  if (base.state().role == Role::operation)
+    return in_layer(base, [&] { return base.call_all(inputs, false); });
+  std::vector<TensorSpec> specs;
+  for (const Tensor& x : inputs) specs.push_back({x.shape(), x.dtype()});
+  specs = build_for(base, shapes_of(inputs), inputs[0].dtype(),
+                    [&] { return detail::output_specs(base, specs); });
+  return detail::add_call(layer, inputs, std::move(specs), options);
+}
+
+std::shared_ptr<Node> expect_call(const LayerBase& layer) {
+  std::shared_ptr<Node> call = detail::first_call(layer);
   if (!call) fail("{}: has no symbolic input or output until it is in a model with an Input", layer.title());
   return call;
 }
@@ -148,17 +125,6 @@ std::vector<LayerBase*> detail::all_layers(LayerBase& root) {
   std::vector<LayerBase*> layers;
   collect(root, seen, layers);
   return layers;
-}
-
-std::vector<Tensor> detail::call(const LayerBase& layer, std::span<const Tensor> inputs,
-                                 std::optional<bool> training) {
-  if (!training.has_value() && has_weights(layer)) training = false;
-  const ActiveCall active(layer, training);
-  return layer.call_all(inputs, training.value_or(layer.state().augments));
-}
-
-std::optional<bool> detail::inherited_mode() {
-  return ActiveCall::innermost != nullptr ? ActiveCall::innermost->training : std::nullopt;
 }
 
 std::vector<Variable> detail::weights_of(const LayerBase& root) {
@@ -192,50 +158,26 @@ std::vector<Tensor> Layer::call(const std::vector<Tensor>& inputs, const CallOpt
   if (inputs.empty() || !std::ranges::all_of(inputs, &Tensor::defined)) {
     fail("{}: an input is missing, or is an undefined tensor", base_->title());
   }
+  if (any_is_symbolic(inputs) && Tracing::current() == nullptr) return connect(*this, inputs, options);
   const std::optional<bool> training =
       options.training.has_value() ? options.training : detail::inherited_mode();
-  const auto run = [&] {
-    const auto fits = [&](const Tensor& x) { return x.dtype() == dtype(); };
-    if (base_->state().role == Role::model || std::ranges::all_of(inputs, fits)) {
-      return detail::call(*base_, inputs, training);
-    }
-    std::vector<Tensor> cast = inputs;
-    for (Tensor& x : cast) x = ops::cast(x, dtype());
-    return detail::call(*base_, cast, training);
-  };
+  const auto run = [&] { return detail::apply(*base_, inputs, training); };
   std::vector<Tensor> outputs =
       built() ? in_layer(*base_, run) : build_for(*base_, shapes_of(inputs), inputs[0].dtype(), run);
-  expect_held(*base_);
+  detail::expect_held(*base_);
   return outputs;
 }
 
-SymbolicTensor Layer::operator()(const SymbolicTensor& input, const CallOptions& options) const {
-  return only_output(*base_, call(std::vector{input}, options));
-}
-
-SymbolicTensor Layer::operator()(const std::vector<SymbolicTensor>& inputs,
-                                 const CallOptions& options) const {
-  return only_output(*base_, call(inputs, options));
-}
-
-std::vector<SymbolicTensor> Layer::call(const std::vector<SymbolicTensor>& inputs,
-                                        const CallOptions& options) const {
-  const std::vector<Shape> shapes = shapes_of(inputs);
-  std::vector<Shape> results = build_for(*base_, shapes, inputs.empty() ? dtype() : inputs[0].dtype(),
-                                         [&] { return base_->output_shapes(shapes); });
-  return detail::add_call(*this, inputs, std::move(results), dtype(), options.training);
-}
-
 SymbolicTensor Layer::input() const {
-  const std::shared_ptr<const LayerCall> use = expect_call(*base_);
+  const std::shared_ptr<Node> use = expect_call(*base_);
   if (use->inputs.size() > 1) fail("{}: has {} inputs, not one", base_->title(), use->inputs.size());
   return use->inputs.empty() ? output() : use->inputs.front();
 }
 
 SymbolicTensor Layer::output() const {
-  std::shared_ptr<const LayerCall> use = expect_call(*base_);
-  if (use->shapes.size() != 1) fail("{}: has {} outputs, not one", base_->title(), use->shapes.size());
-  return {std::move(use), 0};
+  std::shared_ptr<Node> use = expect_call(*base_);
+  if (use->outputs.size() != 1) fail("{}: has {} outputs, not one", base_->title(), use->outputs.size());
+  return Node::output(std::move(use), 0);
 }
 
 void Layer::build(const Shape& input_shape, DType dtype) const {
@@ -245,9 +187,8 @@ void Layer::build(const Shape& input_shape, DType dtype) const {
 bool Layer::built() const { return base_->state().built; }
 
 Shape Layer::compute_output_shape(const Shape& input_shape) const {
-  const std::vector<Shape> shapes{input_shape};
-  return only_output(*base_,
-                     build_for(*base_, shapes, dtype(), [&] { return base_->output_shapes(shapes); }));
+  const auto specs = [&] { return detail::output_specs(*base_, {{input_shape, dtype()}}); };
+  return only_output(*base_, build_for(*base_, {input_shape}, dtype(), specs)).shape;
 }
 
 const std::string& Layer::name() const { return base_->name(); }
@@ -345,7 +286,7 @@ Layer Layer::clone(std::optional<DType> dtype) const {
   state.is_clone = true;
   if (cloning->dtype && state.role != Role::model) state.dtype = cloning->dtype;
   if (original.built && !state.built) {
-    const detail::BlankWeights blank(max_elements);
+    const detail::PlaceholderWeights zeros(max_elements);
     state.original = &original;
     detail::build(result, original.input_shapes);
     state.original = nullptr;

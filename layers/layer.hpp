@@ -20,9 +20,6 @@
 
 namespace spool {
 
-namespace ops {
-struct Block;
-}
 class LayerBase;
 
 Config to_config(const ActivationFunction& activation);
@@ -66,18 +63,13 @@ class Layer {
   Layer(const Layer&) = default;
   Layer& operator=(const Layer&) = default;
 
-  /// Computes the only output.
+  /// Computes the only output. On symbolic tensors, it adds a use of the layer to a graph instead, and a
+  /// shape that does not fit fails here. A mode that is given then holds whatever mode the model runs in.
   Tensor operator()(const Tensor& input, const CallOptions& options = {}) const;
   Tensor operator()(const std::vector<Tensor>& inputs, const CallOptions& options = {}) const;
-  /// Computes every output.
+  /// The same for every output.
   std::vector<Tensor> call(const std::vector<Tensor>& inputs, const CallOptions& options = {}) const;
 
-  /// Adds a use of the layer to a graph. A shape that does not fit fails here. A mode that is given holds for
-  /// this use, whatever mode the model runs in.
-  SymbolicTensor operator()(const SymbolicTensor& input, const CallOptions& options = {}) const;
-  SymbolicTensor operator()(const std::vector<SymbolicTensor>& inputs, const CallOptions& options = {}) const;
-  std::vector<SymbolicTensor> call(const std::vector<SymbolicTensor>& inputs,
-                                   const CallOptions& options = {}) const;
   /// The input and output of the layer's first use in a graph.
   SymbolicTensor input() const;
   SymbolicTensor output() const;
@@ -146,27 +138,6 @@ class Layer {
 /// `Dense(name="dense", units=3, ...)`.
 std::string to_string(const Layer& layer);
 
-/// One use of a layer in a graph.
-struct LayerCall {
-  ~LayerCall();
-
-  Layer layer;
-  std::vector<SymbolicTensor> inputs;
-  std::vector<Shape> shapes;  ///< of the outputs
-  DType dtype;
-  std::optional<bool> training{};  ///< the mode, if this use fixes it
-};
-
-/// A layer, taken apart for ops::block: one of its stages, then an activation.
-struct BlockPart {
-  /// In the block's order. `none` is a layer that is all activation.
-  enum class Stage { linear, norm, residual, none, pool };
-
-  Stage stage = Stage::none;
-  ActivationFunction activation{};
-  bool works_on_input = false;  ///< whether fill_block computes with `x`
-};
-
 /// What a layer does. Derive from it, make weights in build() and compute in call():
 ///
 ///     class Scale : public spool::LayerBase {
@@ -186,7 +157,7 @@ class LayerBase {
 
   /// Makes the weights, once. `input` includes the batch axis, and any size may be None.
   virtual void build(const Shape& input);
-  /// `x` has the layer's dtype. By default this checks it with output_shape(), then runs block_part().
+  /// `x` has the layer's dtype.
   virtual Tensor call(const Tensor& x, bool training) const;
   /// By default this is found by calling the layer on zeros; override it to check the input or save that
   /// time.
@@ -211,10 +182,10 @@ class LayerBase {
   /// layer at once. predict then takes a few samples on each thread through the whole model.
   virtual bool is_samplewise() const;
 
-  /// What the layer is to ops::block, if anything. A model's plan joins the parts of neighbouring layers.
-  virtual std::optional<BlockPart> block_part() const;
-  /// Sets that part's stage. A linear one starts its block, so it may also do work of its own on `x`.
-  virtual void fill_block(Tensor& x, ops::Block& block, bool training) const;
+  /// Whether call() is made of ops alone: it reads no values, draws no random numbers, has no side effects
+  /// and takes sizes that are None. A model then runs it once, on symbolic tensors, and fuses its ops with
+  /// those around it. Its output_shape() and is_samplewise() follow from those ops.
+  virtual bool is_traceable() const;
 
   const std::string& name() const;
   /// `Conv2D "conv2d_1"`, for messages.
@@ -227,9 +198,6 @@ class LayerBase {
   State& state() const { return *state_; }
 
  protected:
-  /// Runs block_part() alone.
-  Tensor run_block_part(Tensor x, bool training) const;
-
   // For build() to call.
 
   Variable add_weight(std::string name, const Shape& shape, const WeightOptions& options = {});

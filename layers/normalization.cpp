@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "spool/autograd/ops.hpp"
-#include "spool/autograd/record.hpp"
-#include "spool/kernels/group_norm.hpp"
+#include "spool/autograd/ops/normalization.hpp"
 #include "spool/layers/base/builtin.hpp"
 #include "spool/layers/base/layer_state.hpp"
 
@@ -16,22 +15,18 @@ bool holds(const Ints& axes, int axis, int rank) {
 }
 
 /// A layer whose weights span some axes of the input, and broadcast over the others.
-class AlongAxes : public BuiltinLayer {
+class AlongAxes : public Builtin {
  public:
-  using BuiltinLayer::BuiltinLayer;
+  using Builtin::Builtin;
 
-  Shape output_shape(const Shape& input) const final {
-    expect_same_axes(input, axis_, rank_);
+  void check_input(const Shape& input) const final {
     for (int i = 0; const Index axis : axes_of(input)) known_size(input, static_cast<int>(axis), sizes_[i++]);
-    return input;
   }
-  bool is_samplewise() const final { return !holds(axis_, 0, rank_); }
 
  protected:
   /// Returns the shape of the weights.
   Shape choose_axes(const Shape& input, const Ints& axes) {
     axis_ = axes;
-    rank_ = input.rank();
     sizes_ = {};
     for (const Index axis : axes_of(input)) sizes_.push_back(known_size(input, static_cast<int>(axis)));
     return sizes_;
@@ -54,8 +49,7 @@ class AlongAxes : public BuiltinLayer {
     return ops::reshape(weight, shape);
   }
 
-  Ints axis_;     // as it was given
-  int rank_ = 0;  // of the first input
+  Ints axis_;  // as it was given
   Shape sizes_;
 };
 
@@ -88,32 +82,6 @@ class Affine : public AlongAxes {
   }
 
  protected:
-  Tensor standardized(const Tensor& x, const Ints& axes) const {
-    const Tensor centred = x - ops::mean(x, {axes, true});
-    return centred * ops::rsqrt(ops::mean(ops::square(centred), {axes, true}) + options_.epsilon);
-  }
-  Tensor scaled_and_shifted(Tensor x) const {
-    if (gamma_.defined()) x *= spread(gamma_, x);
-    if (beta_.defined()) x += spread(beta_, x);
-    return x;
-  }
-
-  /// Whether `fused` can stand in for the two above: the weights must span the last axes.
-  bool can_fuse(const Tensor& x) const {
-    return axes_of(x.shape())[0] == x.rank() - sizes_.rank() && x.size() > 0 && !needs_composed_twin();
-  }
-  Tensor fused(const Tensor& x, Index cells, Index groups) const {
-    const Tensor gamma = gamma_.defined() ? Tensor(gamma_) : Tensor::full(sizes_, 1, x.dtype());
-    const Tensor beta = beta_.defined() ? Tensor(beta_) : Tensor::full(sizes_, 0, x.dtype());
-    const kernels::Grouping grouping{cells, groups, sizes_.size() / groups, options_.epsilon};
-    const kernels::GroupNormalized result = kernels::group_norm(grouping, x, gamma, beta);
-    return record(result.y, {x, gamma, beta},
-                  [grouping, x, gamma, statistics = result.statistics](const Tensor& dy, Needs) {
-                    const auto d = kernels::group_norm_backward(grouping, x, gamma, statistics, dy);
-                    return not_differentiable("normalization", {d.x, d.gamma, d.beta}, {dy, x, gamma});
-                  });
-  }
-
   Options options_;
   Variable gamma_;
   Variable beta_;
@@ -145,20 +113,10 @@ class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
   }
 
   Tensor call(const Tensor& x, bool training) const override {
-    if (block_part()) return run_block_part(x, training);
-    Tensor swapped = ops::swapaxes(x, options_.axis, -1);
-    ops::Block block;
-    fill_block(swapped, block, training);
-    return ops::swapaxes(ops::block(swapped, block), options_.axis, -1);
-  }
-  std::optional<BlockPart> block_part() const override {
-    if (!holds(axis_, rank_ - 1, rank_)) return {};
-    return BlockPart{BlockPart::Stage::norm};
-  }
-  void fill_block(Tensor& /*x*/, ops::Block& block, bool training) const override {
-    const bool measures = training && trainable();
-    block.norm = {gamma_,           beta_,   moving_mean_, moving_variance_, options_.momentum,
-                  options_.epsilon, measures};
+    const ops::BatchNorm norm{moving_mean_, moving_variance_, options_.momentum, options_.epsilon,
+                              training && trainable()};
+    return ops::swapaxes(ops::batch_norm(ops::swapaxes(x, options_.axis, -1), gamma_, beta_, norm),
+                         options_.axis, -1);
   }
 
  private:
@@ -176,7 +134,13 @@ struct LayerNormalizationLayer final : Affine<LayerNormalizationOptions> {
     field.only("rms_scaling", false);
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    return can_fuse(x) ? fused(x, 1, 1) : scaled_and_shifted(standardized(x, axis_));
+    const Ints axes = axes_of(x.shape());
+    const auto first = static_cast<int>(axes[0]);
+    if (first == x.rank() - axes.rank())
+      return ops::group_norm(x, gamma_, beta_, {first, axes.rank(), 1, options_.epsilon});
+    Tensor y = ops::standardize(x, axes, options_.epsilon);
+    if (gamma_.defined()) y *= spread(gamma_, x);
+    return beta_.defined() ? y + spread(beta_, x) : y;
   }
 };
 
@@ -203,12 +167,10 @@ class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
       fail("groups must divide the input's {} channels; received {}", channels, groups_);
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    const Shape& shape = x.shape();
-    expect_samples(shape);
-    const auto axis = static_cast<int>(axes_of(shape)[0]);
-    const Shape grouped{shape[0], shape.slice(1, axis).size(), groups_, shape.slice(axis).size() / groups_};
-    if (can_fuse(x)) return fused(x, grouped[1], groups_);
-    return scaled_and_shifted(ops::reshape(standardized(ops::reshape(x, grouped), {1, 3}), shape));
+    expect_samples(x.shape());
+    const Tensor y = ops::group_norm(ops::swapaxes(x, options_.axis, -1), gamma_, beta_,
+                                     {1, 1, groups_, options_.epsilon});
+    return ops::swapaxes(y, options_.axis, -1);
   }
 
  private:
@@ -220,15 +182,18 @@ class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
   Index groups_ = 1;
 };
 
-struct UnitNormalizationLayer final : AcrossAxes {
+struct UnitNormalizationLayer final : Builtin {
   explicit UnitNormalizationLayer(const UnitNormalizationOptions& options = {})
-      : AcrossAxes("UnitNormalization", options) {}
+      : Builtin("UnitNormalization", options), options_(options) {}
 
+  void fields(Fields& field) override { field("axis", options_.axis, not_empty); }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     constexpr double least_length = 1e-12;
-    const Tensor squares = ops::sum(ops::square(x), {.axis = axis_, .keepdims = true});
+    const Tensor squares = ops::sum(ops::square(x), {.axis = options_.axis, .keepdims = true});
     return x * ops::rsqrt(ops::maximum(squares, least_length * least_length));
   }
+
+  UnitNormalizationOptions options_;
 };
 
 class NormalizationLayer final : public AlongAxes {
@@ -281,7 +246,8 @@ class NormalizationLayer final : public AlongAxes {
   /// Takes a few rows at a time in float64, so that bytes need no float copy of the whole data.
   void adapt(const Tensor& data) const {
     if (!mean_.defined()) fail("was given its mean and variance, so it has nothing to adapt");
-    if (output_shape(data.shape()).size() == 0 || !is_samplewise()) {
+    check_input(data.shape());
+    if (data.size() == 0 || holds(axis_, 0, data.rank())) {
       fail("adapt needs samples along the first axis; received the shape {}", data.shape());
     }
     Ints others;

@@ -7,24 +7,25 @@ namespace spool::layers {
 namespace {
 
 /// What the three kinds share: a rank that the class fixes or, if it is 0, the input.
-class PoolingBase : public BuiltinLayer {
+class PoolingBase : public Builtin {
  public:
   PoolingBase(std::string_view prefix, Pooled kind, int rank, const auto& options)
-      : BuiltinLayer(fmt::format("{}{}Pooling", prefix, kind == Pooled::max ? "Max" : "Average"), options),
+      : Builtin(fmt::format("{}{}Pooling", prefix, kind == Pooled::max ? "Max" : "Average"), options),
         is_max_(kind == Pooled::max),
         rank_(rank),
         rank_is_open_(rank == 0) {}
 
   /// Keras has no class of open rank, so a file names the one for the rank that the layer was built on.
   std::string class_name() const final {
-    return rank_ == 0 ? BuiltinLayer::class_name() : fmt::format("{}{}D", BuiltinLayer::class_name(), rank_);
+    return rank_ == 0 ? Builtin::class_name() : fmt::format("{}{}D", Builtin::class_name(), rank_);
   }
   void build(const Shape& input) final { rank_ = rank_for(input); }
   /// A graph can be saved, so all its uses of the layer must have that rank.
-  std::vector<Shape> output_shapes(std::span<const Shape> inputs) const final {
-    if (inputs.size() == 1) expect_spatial_rank(inputs[0], rank_);
-    return BuiltinLayer::output_shapes(inputs);
+  std::vector<Tensor> call_all(std::span<const Tensor> inputs, bool training) const final {
+    if (inputs[0].is_symbolic()) expect_spatial_rank(inputs[0].shape(), rank_);
+    return Builtin::call_all(inputs, training);
   }
+  void check_input(const Shape& input) const final { rank_for(input); }
 
  protected:
   int rank_for(const Shape& input) const {
@@ -59,12 +60,9 @@ class WindowPoolingLayer final : public PoolingBase {
     not_empty("pool_size", pool_size_);
     if (window_.padding == Padding::causal) fail(R"(padding must be "valid" or "same"; received "causal")");
   }
-  Shape output_shape(const Shape& input) const override {
-    return ops::pool_shape(input, pool_size_.per_axis("pool_size", rank_for(input)), window_);
-  }
-  std::optional<BlockPart> block_part() const override { return BlockPart{BlockPart::Stage::pool}; }
-  void fill_block(Tensor& /*x*/, ops::Block& block, bool /*training*/) const override {
-    block.pool = {is_max_, pool_size_, window_};
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    const Shape size = pool_size_.per_axis("pool_size", x.rank() - 2);
+    return is_max_ ? ops::max_pool(x, size, window_) : ops::average_pool(x, size, window_);
   }
 
  private:
@@ -88,10 +86,6 @@ class GlobalPoolingLayer final : public PoolingBase {
     channels_last(field);
     field("keepdims", keepdims_);
   }
-  Shape output_shape(const Shape& input) const override {
-    const int rank = rank_for(input);
-    return Shape{input[0]} + Shape::filled(keepdims_ ? rank : 0, 1) + Shape{input[-1]};
-  }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     const ops::ReduceOptions spatial{Shape{1, 2, 3}.slice(0, x.rank() - 2), keepdims_};
     return is_max_ ? ops::max(x, spatial) : ops::mean(x, spatial);
@@ -109,10 +103,6 @@ class AdaptivePoolingLayer final : public PoolingBase {
   void fields(Fields& field) override {
     field.required("output_size", output_size_, per_axis(rank_));
     channels_last(field);
-  }
-  Shape output_shape(const Shape& input) const override {
-    expect_spatial_rank(input, rank_);
-    return Shape{input[0]} + output_size_ + Shape{input[-1]};
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     return is_max_ ? ops::adaptive_max_pool(x, output_size_) : ops::adaptive_average_pool(x, output_size_);

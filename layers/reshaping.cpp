@@ -3,31 +3,43 @@
 #include <algorithm>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/autograd/ops/deferred.hpp"
 #include "spool/layers/base/builtin.hpp"
 
 namespace spool::layers {
 namespace {
 
-/// The elements in one sample, or None.
-Index sample_size(const Shape& input) {
-  const Shape sample = input.slice(1);
-  return std::ranges::count(sample, None) > 0 ? None : sample.size();
+/// `input` with each sample in the shape `target`, in which one size may be -1.
+Shape with_sample_shape(const Shape& input, const Shape& target) {
+  const Index size = input.slice(1).size_if_known();
+  Shape sample = target;
+  const auto open = static_cast<int>(std::ranges::find(target, -1) - target.begin());
+  if (size != None && open < sample.rank()) sample[open] = size / sample.with(open, 1).size();
+  if (size != None && sample.size() != size) {
+    fail("target_shape {} does not hold the {} elements of each sample of {}; it leaves out the batch axis",
+         Ints(target), size, input);
+  }
+  return Shape{input[0]} + sample;
 }
 
-struct FlattenLayer final : BuiltinLayer {
-  explicit FlattenLayer(const LayerOptions& options = {}) : BuiltinLayer("Flatten", options) {}
+Tensor reshape_samples(const Tensor& x, const Shape& target) {
+  const Shape shape = with_sample_shape(x.shape(), target);
+  if (x.shape().slice(1).size_if_known() != None) return ops::reshape(x, shape);
+  return at_run_time("reshape_samples", x, shape,
+                     [target](const Tensor& values) { return reshape_samples(values, target); });
+}
+
+struct FlattenLayer final : Builtin {
+  explicit FlattenLayer(const LayerOptions& options = {}) : Builtin("Flatten", options) {}
 
   void fields(Fields& field) override { channels_last(field); }
-  Shape output_shape(const Shape& input) const override { return {input[0], sample_size(input)}; }
-  Tensor call(const Tensor& x, bool /*training*/) const override {
-    return ops::reshape(x, output_shape(x.shape()));
-  }
+  Tensor call(const Tensor& x, bool /*training*/) const override { return reshape_samples(x, {-1}); }
 };
 
-class ReshapeLayer final : public BuiltinLayer {
+class ReshapeLayer final : public Builtin {
  public:
   ReshapeLayer(const Shape& target, const LayerOptions& options)
-      : BuiltinLayer("Reshape", options), target_(target) {}
+      : Builtin("Reshape", options), target_(target) {}
 
   void fields(Fields& field) override {
     Config sizes = Config::list({target_.begin(), target_.end()});  // with -1, where a shape has null
@@ -39,29 +51,15 @@ class ReshapeLayer final : public BuiltinLayer {
     }
   }
 
-  Shape output_shape(const Shape& input) const override {
-    const Index size = sample_size(input);
-    Shape sample = target_;
-    const auto open = static_cast<int>(std::ranges::find(target_, -1) - target_.begin());
-    if (size != None && open < sample.rank()) sample[open] = size / sample.with(open, 1).size();
-    if (size != None && sample.size() != size) {
-      fail("target_shape {} does not hold the {} elements of each sample of {}; it leaves out the batch axis",
-           Ints(target_), size, input);
-    }
-    return Shape{input[0]} + sample;
-  }
-  Tensor call(const Tensor& x, bool /*training*/) const override {
-    return ops::reshape(x, output_shape(x.shape()));
-  }
+  Tensor call(const Tensor& x, bool /*training*/) const override { return reshape_samples(x, target_); }
 
  private:
   Shape target_;
 };
 
-class PermuteLayer final : public BuiltinLayer {
+class PermuteLayer final : public Builtin {
  public:
-  PermuteLayer(const Shape& dims, const LayerOptions& options)
-      : BuiltinLayer("Permute", options), dims_(dims) {}
+  PermuteLayer(const Shape& dims, const LayerOptions& options) : Builtin("Permute", options), dims_(dims) {}
 
   void fields(Fields& field) override {
     field.required("dims", dims_);
@@ -71,13 +69,9 @@ class PermuteLayer final : public BuiltinLayer {
     }
   }
 
-  Shape output_shape(const Shape& input) const override {
-    if (input.rank() != dims_.rank() + 1) {
+  void check_input(const Shape& input) const override {
+    if (input.rank() != dims_.rank() + 1)
       fail("dims {} do not order the axes after the first of {}", dims_, input);
-    }
-    Shape shape{input[0]};
-    for (const Index axis : dims_) shape.push_back(input[static_cast<int>(axis)]);
-    return shape;
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     return ops::transpose(x, Shape{0} + dims_);
@@ -88,10 +82,10 @@ class PermuteLayer final : public BuiltinLayer {
 };
 
 /// ZeroPadding, or Cropping.
-class BorderLayer final : public BuiltinLayer {
+class BorderLayer final : public Builtin {
  public:
   BorderLayer(bool pads, int rank, const Margins& margins, const BorderOptions& options = {})
-      : BuiltinLayer(fmt::format("{}{}D", pads ? "ZeroPadding" : "Cropping", rank), options),
+      : Builtin(fmt::format("{}{}D", pads ? "ZeroPadding" : "Cropping", rank), options),
         pads_(pads),
         rank_(rank),
         axes_(margins.axes) {}
@@ -103,30 +97,28 @@ class BorderLayer final : public BuiltinLayer {
     channels_last(field);
   }
 
-  Shape output_shape(const Shape& input) const override {
-    expect_spatial_rank(input, rank_);
-    Shape shape = input;
-    for (int axis = 1; const Ints& ends : axes_) {
-      Index& size = shape[axis++];
-      if (size == None) continue;
-      size += (pads_ ? 1 : -1) * (ends[0] + ends[1]);
-      if (size <= 0) fail("cropping {} leaves nothing of axis {} of the input {}", ends, axis - 1, input);
-    }
-    return shape;
-  }
-
+  void check_input(const Shape& input) const override { expect_spatial_rank(input, rank_); }
   Tensor call(const Tensor& x, bool /*training*/) const override {
     std::vector<ops::Margin> margins(1);
-    Shape start{0};
-    for (const Ints& ends : axes_) {
-      margins.push_back({ends[0], ends[1]});
-      start.push_back(ends[0]);
-    }
+    for (const Ints& ends : axes_) margins.push_back({ends[0], ends[1]});
     margins.emplace_back();
-    return pads_ ? ops::pad(x, margins) : ops::slice(x, start + Shape{0}, output_shape(x.shape()));
+    return pads_ ? ops::pad(x, margins) : crop(x, margins);
   }
 
  private:
+  static Tensor crop(const Tensor& x, const std::vector<ops::Margin>& margins) {
+    Shape start;
+    Shape shape = x.shape();
+    for (const auto& [before, after] : margins) {
+      const int axis = start.rank();
+      start.push_back(before);
+      if (shape[axis] == None || before + after == 0 || (shape[axis] -= before + after) > 0) continue;
+      fail("cropping ({}, {}) leaves nothing of axis {} of the input {}", before, after, axis, x.shape());
+    }
+    if (shape.slice(1, -1).size_if_known() != None) return ops::slice(x, start, shape);
+    return at_run_time("crop", x, shape, [margins](const Tensor& values) { return crop(values, margins); });
+  }
+
   /// Leaves a count for each end of each axis.
   void make_pairs(std::string_view option) {
     if (rank_ == 1 && axes_.size() == 2) axes_ = {axes_[0] + axes_[1]};
@@ -147,10 +139,10 @@ class BorderLayer final : public BuiltinLayer {
   std::vector<Ints> axes_;
 };
 
-class UpSamplingLayer final : public Builtin<UpSamplingOptions> {
+class UpSamplingLayer final : public Builtin {
  public:
   explicit UpSamplingLayer(int rank, const Ints& size = 2, const UpSamplingOptions& options = {})
-      : Builtin(fmt::format("UpSampling{}D", rank), options), rank_(rank), size_(size) {}
+      : Builtin(fmt::format("UpSampling{}D", rank), options), options_(options), rank_(rank), size_(size) {}
 
   void fields(Fields& field) override {
     if (rank_ == 1 && !field.reading()) return field("size", size_[0]);
@@ -164,16 +156,9 @@ class UpSamplingLayer final : public Builtin<UpSamplingOptions> {
     }
   }
 
-  Shape output_shape(const Shape& input) const override {
-    expect_spatial_rank(input, rank_);
-    Shape shape = input;
-    for (int axis = 1; axis <= rank_; ++axis) {
-      if (shape[axis] != None) shape[axis] = Shape{shape[axis], size_[axis - 1]}.size();
-    }
-    return shape;
-  }
+  void check_input(const Shape& input) const override { expect_spatial_rank(input, rank_); }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    if (is_bilinear()) return ops::image::resize(x, output_shape(x.shape()).slice(1, 3));
+    if (is_bilinear()) return enlarge(x);
     Tensor y = x;
     for (int axis = rank_; axis >= 1; --axis) {
       if (size_[axis - 1] > 1) y = ops::repeat(y, size_[axis - 1], axis);
@@ -182,8 +167,15 @@ class UpSamplingLayer final : public Builtin<UpSamplingOptions> {
   }
 
  private:
+  Tensor enlarge(const Tensor& x) const {
+    const Shape size{ops::scaled_size(x.shape()[1], size_[0]), ops::scaled_size(x.shape()[2], size_[1])};
+    if (size.size_if_known() != None) return ops::image::resize(x, size);
+    return at_run_time("upsample", x, x.shape().with(1, size[0]).with(2, size[1]),
+                       [this](const Tensor& images) { return enlarge(images); });
+  }
   bool is_bilinear() const { return options_.interpolation == "bilinear"; }
 
+  UpSamplingOptions options_;
   int rank_;
   Ints size_;
 };

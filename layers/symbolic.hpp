@@ -1,57 +1,12 @@
 #pragma once
 
-#include <cstddef>
-#include <memory>
-#include <optional>
 #include <string>
-#include <utility>
 
-#include "spool/tensor/tensor.hpp"
+#include "spool/autograd/ops/arithmetic.hpp"
 
 namespace spool {
 
 class Layer;
-struct LayerCall;
-
-/// Stands for a layer's output while a model is described: a shape and a dtype, and where it comes from.
-class SymbolicTensor {
- public:
-  SymbolicTensor(std::shared_ptr<const LayerCall> call, std::size_t index)
-      : call_(std::move(call)), index_(index) {}
-  /// Moving copies too, so no handle is ever empty.
-  SymbolicTensor(const SymbolicTensor&) = default;
-  SymbolicTensor& operator=(const SymbolicTensor&) = default;
-
-  /// With None for the batch size, and for any other that is not known yet.
-  const Shape& shape() const;
-  int rank() const { return shape().rank(); }
-  DType dtype() const;
-
-  /// This is output `index()` of `call()`.
-  const LayerCall& call() const { return *call_; }
-  std::size_t index() const { return index_; }
-
- private:
-  friend struct LayerCall;
-
-  std::shared_ptr<const LayerCall> call_;
-  std::size_t index_;
-};
-
-/// One side of arithmetic in a graph: a symbolic tensor, or a number.
-struct SymbolicOperand {
-  SymbolicOperand(const SymbolicTensor& x) : tensor(x) {}
-  SymbolicOperand(double x) : number(x) {}
-
-  std::optional<SymbolicTensor> tensor;
-  double number = 0;
-};
-
-SymbolicTensor operator+(const SymbolicOperand& x1, const SymbolicOperand& x2);
-SymbolicTensor operator-(const SymbolicOperand& x1, const SymbolicOperand& x2);
-SymbolicTensor operator*(const SymbolicOperand& x1, const SymbolicOperand& x2);
-SymbolicTensor operator/(const SymbolicOperand& x1, const SymbolicOperand& x2);
-SymbolicTensor operator-(const SymbolicTensor& x);
 
 namespace layers {
 
@@ -65,6 +20,11 @@ struct InputOptions {
 class Input : public SymbolicTensor {
  public:
   explicit Input(const Shape& shape, const InputOptions& options = {});
+  /// Moving copies too, so no handle is ever empty.
+  Input(const Input&) = default;
+  Input& operator=(const Input&) = default;
+  /// So that `auto x = Input(...); x = layer(x);` compiles.
+  using SymbolicTensor::operator=;
 
   /// The InputLayer, for a Sequential's list.
   operator Layer() const;

@@ -1,5 +1,6 @@
 #include "spool/losses/losses.hpp"
 
+#include "spool/autograd/fused.hpp"
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/kernels/crossentropy.hpp"
@@ -16,12 +17,12 @@ Tensor pick(const Tensor& values, const Tensor& labels) {
 }
 
 Tensor softmax_crossentropy(const Tensor& logits, const Tensor& labels) {
-  if (needs_composed_twin()) return -pick(ops::log_softmax(logits), labels);
-  kernels::Crossentropy result = kernels::softmax_crossentropy(logits, labels);
-  return record(
-      result.losses, {logits}, [logits, slopes = std::move(result.slopes)](const Tensor& dy, Needs) {
-        return not_differentiable("crossentropy", {slopes * ops::expand_dims(dy, -1)}, {dy, logits});
-      });
+  const auto forward = [&](bool /*tracked*/) { return kernels::softmax_crossentropy(logits, labels); };
+  const auto backward = [](const Tensor& slopes, const Tensor& dy, Needs) {
+    return Gradients{slopes * ops::expand_dims(dy, -1)};
+  };
+  return fused_op("crossentropy", std::array{TensorRef(logits)}, forward, backward,
+                  [&] { return -pick(ops::log_softmax(logits), labels); });
 }
 
 /// A forgotten softmax or sigmoid would otherwise train, badly and in silence.

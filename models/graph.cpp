@@ -9,7 +9,7 @@
 namespace spool {
 namespace {
 
-using Key = std::pair<const LayerCall*, std::size_t>;
+using Key = std::pair<const Node*, std::size_t>;
 
 Key key_of(const SymbolicTensor& tensor) { return {&tensor.call(), tensor.index()}; }
 
@@ -32,7 +32,7 @@ class Tracer {
 
  private:
   void add_input(const SymbolicTensor& input) {
-    Layer layer = input.call().layer;
+    Layer layer = detail::layer_of(input);
     if (!ids_.emplace(key_of(input), graph_.input_count).second)
       fail(R"("{}" is an input twice)", layer.name());
     if (detail::role_of(layer) != detail::Role::input) {
@@ -44,41 +44,45 @@ class Tracer {
 
   /// Depth first, on a stack of its own, since a graph may be deeper than the thread's stack.
   void visit(const SymbolicTensor& output) {
-    std::vector<std::pair<const LayerCall*, std::size_t>> stack;
+    std::vector<std::pair<const SymbolicTensor*, std::size_t>> stack;  // each with its next input
     const auto enter = [&](const SymbolicTensor& tensor) {
       const auto known = ids_.find(key_of(tensor));
-      const Layer& layer =
-          known == ids_.end() ? tensor.call().layer : graph_.nodes[graph_.values[known->second].node].layer;
+      const Layer layer = known == ids_.end() ? detail::layer_of(tensor)
+                                              : graph_.nodes[graph_.values[known->second].node].layer;
       if (met_.emplace(&layer.base(), 0).second) graph_.layers.push_back(layer);
       if (known != ids_.end()) return;
       if (detail::role_of(layer) == detail::Role::input) {
         fail(R"(the outputs depend on "{}", which is not among the inputs; add it to them)", layer.name());
       }
-      stack.emplace_back(&tensor.call(), 0);
+      stack.emplace_back(&tensor, 0);
     };
     enter(output);
     while (!stack.empty()) {
-      const LayerCall& call = *stack.back().first;
+      const Node& call = stack.back().first->call();
       const std::size_t next = stack.back().second++;
       if (next < call.inputs.size()) {
-        enter(call.inputs[next]);
+        if (call.inputs[next].is_symbolic()) enter(call.inputs[next]);
       } else {
-        add_node(call);
+        add_node(*stack.back().first);
         stack.pop_back();
       }
     }
   }
 
-  void add_node(const LayerCall& call) {
-    Graph::Node node{call.layer, {}, {}, call.training};
-    for (const SymbolicTensor& input : call.inputs) node.inputs.push_back(ids_.at(key_of(input)));
-    for (std::size_t i = 0; i < call.shapes.size(); ++i) {
-      ids_.emplace(Key{&call, i}, graph_.values.size());
+  void add_node(const SymbolicTensor& output) {
+    const Node& call = output.call();
+    Graph::Node node{detail::layer_of(output), {}, {}};
+    if (const auto* options = std::any_cast<CallOptions>(&call.op.parameters))
+      node.training = options->training;
+    for (const Tensor& input : call.inputs) {
+      if (input.is_symbolic()) node.inputs.push_back(ids_.at(key_of(input)));
+    }
+    for (const auto& [shape, dtype] : call.outputs) {
+      ids_.emplace(Key{&call, node.outputs.size()}, graph_.values.size());
       node.outputs.push_back(graph_.values.size());
-      graph_.values.push_back({call.shapes[i], call.dtype, graph_.nodes.size()});
+      graph_.values.push_back({shape, dtype, graph_.nodes.size()});
     }
     graph_.nodes.push_back(std::move(node));
-    graph_.is_samplewise = graph_.is_samplewise && call.training != true && call.layer.base().is_samplewise();
   }
 
   /// Keras puts the layers that are farthest from the outputs first, and otherwise keeps the order of

@@ -30,7 +30,6 @@ struct Graph {
   std::vector<std::size_t> outputs;
   /// Each once, in Keras's order, on which the order of the weights and their names in a file depend.
   std::vector<Layer> layers;
-  bool is_samplewise = true;  ///< whether each of them is, and no use is fixed in training mode
 
   /// Takes anything through the graph: `apply(node, arguments)` gives what stands for the node's outputs.
   template <class T, class Apply>

@@ -61,12 +61,12 @@ std::vector<std::string> Model::output_names() const {
   const Config& layout = network().output_layout;
   if (layout.is_dict() && layout.keys().size() == outputs().size()) return layout.keys();
   std::vector<std::string> names;
-  for (const SymbolicTensor& output : outputs()) names.push_back(output.call().layer.name());
+  for (const SymbolicTensor& output : outputs()) names.push_back(detail::layer_of(output).name());
   return names;
 }
 
 const ActivationFunction& Model::output_activation(std::size_t output) const {
-  return network().plan(true).left_off.at(output);
+  return network().final_activations().at(output);
 }
 
 std::vector<Tensor> Model::call_for_logits(const std::vector<Tensor>& inputs,

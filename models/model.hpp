@@ -108,9 +108,9 @@ class Model : public Layer {
   /// Like call(), but each output stops short of its output_activation(): what cross-entropy needs.
   std::vector<Tensor> call_for_logits(const std::vector<Tensor>& inputs,
                                       const CallOptions& options = {}) const;
-  /// Whether every layer is, as LayerBase::is_samplewise defines it.
+  /// As LayerBase::is_samplewise defines it.
   bool is_samplewise() const;
-  /// Whether neighbouring layers run as one fused op, as they do by default. Only rounding differs.
+  /// Whether neighbouring ops are fused, as they do by default. Only rounding differs.
   void set_fusion(bool enabled) const;
 
   /// What compile() made, or null. Copies of the handle share it.

@@ -4,6 +4,7 @@
 
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/shape.hpp"
+#include "spool/graph/passes.hpp"
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/models/model_config.hpp"
 
@@ -58,7 +59,7 @@ Network::Network(const Network& other)
     inputs.push_back(layers::Input(x.shape().slice(1), {x.shape()[0], dtype, name}));
   }
   for (const Layer& layer : other.chain_) {
-    append_one(role_of(layer) == Role::input ? inputs[0].call().layer : layer.clone());
+    append_one(role_of(layer) == Role::input ? detail::layer_of(inputs[0]) : layer.clone());
   }
   if (sequential_ || inputs.empty()) return;
   connect(inputs, other.graph().evaluate(inputs, [](const Graph::Node& node, const auto& arguments) {
@@ -148,6 +149,10 @@ void Network::set_ends(std::vector<SymbolicTensor> inputs, std::vector<SymbolicT
   inputs_ = std::move(inputs);
   outputs_ = std::move(outputs);
   graph_.forget();
+  final_activations_.forget();
+  is_samplewise_.forget();
+  state().output_dtypes.clear();
+  for (const SymbolicTensor& output : outputs_) state().output_dtypes.push_back(output.dtype());
   set_fusion(fuse_);
   state().dtype = is_float(outputs_[0].dtype()) ? outputs_[0].dtype() : DType::float32;
   state().built = true;
@@ -155,8 +160,7 @@ void Network::set_ends(std::vector<SymbolicTensor> inputs, std::vector<SymbolicT
 
 void Network::set_fusion(bool enabled) {
   fuse_ = enabled;
-  plan_.forget();
-  logits_plan_.forget();
+  for (const auto& program : programs_) program.forget();
 }
 
 void Network::fields(Fields& field) {
@@ -167,7 +171,9 @@ void Network::fields(Fields& field) {
   }
 }
 
-bool Network::is_samplewise() const { return state().built && graph().is_samplewise; }
+bool Network::is_samplewise() const {
+  return state().built && is_samplewise_.get([&] { return program(false, false).graph().is_samplewise(); });
+}
 
 const Graph& Network::graph() const {
   expect_built();
@@ -184,27 +190,71 @@ const std::vector<SymbolicTensor>& Network::outputs() const {
   return outputs_;
 }
 
-const Plan& Network::plan(bool logits) const {
-  return (logits ? logits_plan_ : plan_).get([&] { return make_plan(graph(), {fuse_, logits}); });
+OpGraph Network::trace_ops(std::optional<bool> training) const {
+  std::vector<TensorSpec> specs;
+  for (const SymbolicTensor& x : inputs()) specs.push_back({x.shape().with(0, None), x.dtype()});
+  return trace(specs, [&](Inputs symbols) { return detail::call(*this, symbols, training); });
+}
+
+const std::vector<ActivationFunction>& Network::final_activations() const {
+  return final_activations_.get([&] {
+    const std::vector<std::string_view> names = passes::final_activations(trace_ops(true));
+    return std::vector<ActivationFunction>(names.begin(), names.end());
+  });
+}
+
+const Program& Network::program(std::optional<bool> training, bool logits) const {
+  const auto make = [&] {
+    OpGraph ops = trace_ops(training);
+    if (logits) {
+      std::vector<std::string_view> left_off;
+      for (const ActivationFunction& activation : final_activations()) left_off.push_back(activation.name());
+      ops = passes::stop_at_logits(std::move(ops), left_off);
+    }
+    ops = passes::remove_dead_nodes(std::move(ops));
+    return std::optional<Program>(fuse_ ? passes::fuse(passes::fold_padding(std::move(ops)))
+                                        : std::move(ops));
+  };
+  const auto& kept = programs_[(training.has_value() ? 1U + *training : 0U) * 2 + logits];
+  if (!kept.get(make)->is_current()) kept.forget();
+  return *kept.get(make);
 }
 
 std::vector<Shape> Network::output_shapes(std::span<const Shape> inputs) const {
   expect_input_count(inputs.size());
   // What the model knows of a size still holds where the caller leaves it open.
-  std::vector<Shape> shapes(inputs.begin(), inputs.end());
-  for (std::size_t i = 0; i < shapes.size(); ++i) {
-    check_input(shapes[i], i);
-    for (int axis = 1; axis < shapes[i].rank(); ++axis) {
-      shapes[i][axis] = std::max(shapes[i][axis], inputs_[i].shape()[axis]);
-    }
+  std::vector<TensorSpec> specs;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    check_input(inputs[i], i);
+    Shape& shape = specs.emplace_back(TensorSpec{inputs[i], inputs_[i].dtype()}).shape;
+    for (int axis = 1; axis < shape.rank(); ++axis)
+      shape[axis] = std::max(shape[axis], inputs_[i].shape()[axis]);
   }
-  return graph().evaluate(shapes, [](const Graph::Node& node, const std::vector<Shape>& arguments) {
-    return detail::in_layer(node.layer.base(), [&] { return node.layer.base().output_shapes(arguments); });
-  });
+  const auto through_layer = [](const Graph::Node& node, const std::vector<TensorSpec>& arguments) {
+    return detail::in_layer(node.layer.base(),
+                            [&] { return detail::output_specs(node.layer.base(), arguments); });
+  };
+  std::vector<Shape> shapes;
+  for (const TensorSpec& output : graph().evaluate(specs, through_layer)) shapes.push_back(output.shape);
+  return shapes;
 }
 
 std::vector<Tensor> Network::call_all(std::span<const Tensor> inputs, bool /*training*/) const {
-  return run(inputs, detail::inherited_mode(), false);  // which can also be none
+  const std::optional<bool> training = detail::inherited_mode();  // which can also be none
+  if (Tracing::current() == nullptr) return run(inputs, training, false);
+
+  expect_input_count(inputs.size());
+  std::vector<Tensor> cast;
+  for (const Tensor& x : inputs) cast.push_back(ops::cast(x, inputs_[cast.size()].dtype()));
+  return graph().evaluate(cast, [&](const Graph::Node& node, const std::vector<Tensor>& arguments) {
+    std::vector<Shape> shapes;
+    for (const std::size_t id : node.outputs) shapes.push_back(graph().values[id].shape);
+    const LayerBase& layer = node.layer.base();
+    return detail::in_layer(layer, [&] {
+      return detail::apply(layer, arguments, node.training.has_value() ? node.training : training,
+                           std::move(shapes));
+    });
+  });
 }
 
 void Network::check_inputs(std::span<const Tensor> inputs) const {
@@ -215,18 +265,18 @@ void Network::check_inputs(std::span<const Tensor> inputs) const {
 }
 
 std::vector<Tensor> Network::run(std::span<const Tensor> inputs, std::optional<bool> training, bool logits,
-                                 const Plan::Observer& observer) const {
-  const Plan& steps = plan(logits);
+                                 const Program::Observer& observer) const {
+  const Program& steps = program(training, logits);
   check_inputs(inputs);
   std::vector<Tensor> values;
-  values.reserve(steps.slot_count);
+  values.reserve(steps.slot_count());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Tensor& x = values.emplace_back(inputs[i]);
     if (x.rank() < inputs_[i].rank()) x = ops::expand_dims(x, -1);
     if (x.dtype() != inputs_[i].dtype()) x = ops::cast(x, inputs_[i].dtype());
   }
   try {
-    return steps.run(std::move(values), training, observer);
+    return steps.run(std::move(values), observer);
   } catch (const Error&) {
     // A fused step cannot tell which of its layers a size does not fit, but the layers can.
     std::vector<Shape> shapes;

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "spool/models/plan.hpp"
+#include "spool/graph/program.hpp"
+#include "spool/models/graph.hpp"
 #include "spool/tensor/locks.hpp"
 
 namespace spool {
@@ -38,6 +40,7 @@ class Network final : public LayerBase {
   std::string class_name() const override { return sequential_ ? "Sequential" : "Functional"; }
   std::string keras_module() const override { return sequential_ ? "keras" : "keras.src.models.functional"; }
   bool is_samplewise() const override;
+  bool is_traceable() const override { return true; }
 
   bool is_sequential() const { return sequential_; }
   /// A Sequential's layers, with its InputLayer if it has one.
@@ -48,12 +51,14 @@ class Network final : public LayerBase {
   const Graph& graph() const;
   const std::vector<SymbolicTensor>& inputs() const;
   const std::vector<SymbolicTensor>& outputs() const;
-  const Plan& plan(bool logits) const;
+  /// The model's ops in that mode. With `logits`, each output stops short of its final_activations() entry.
+  const Program& program(std::optional<bool> training, bool logits) const;
+  const std::vector<ActivationFunction>& final_activations() const;
   /// Refuses inputs that do not fit the model's.
   void check_inputs(std::span<const Tensor> inputs) const;
-  /// Checks the inputs and casts them, then runs the plan.
+  /// Checks the inputs and casts them, then runs the program.
   std::vector<Tensor> run(std::span<const Tensor> inputs, std::optional<bool> training, bool logits,
-                          const Plan::Observer& observer = {}) const;
+                          const Program::Observer& observer = {}) const;
 
   void set_fusion(bool enabled);
 
@@ -78,7 +83,7 @@ class Network final : public LayerBase {
       ready_ = true;
       return value_;
     }
-    void forget() { ready_ = false; }
+    void forget() const { ready_ = false; }
 
    private:
     mutable detail::WorkMutex mutex_;
@@ -86,6 +91,7 @@ class Network final : public LayerBase {
     mutable T value_{};
   };
 
+  OpGraph trace_ops(std::optional<bool> training) const;
   void append_one(const Layer& layer);
   void admit(const Layer& layer);
   void claim_name(LayerBase& layer);
@@ -108,8 +114,9 @@ class Network final : public LayerBase {
 
   // Made when first needed, so that adding a layer takes the same time however many there are.
   Lazy<Graph> graph_;
-  Lazy<Plan> plan_;
-  Lazy<Plan> logits_plan_;
+  std::array<Lazy<std::optional<Program>>, 6> programs_;  // for three modes, each with and without logits
+  Lazy<std::vector<ActivationFunction>> final_activations_;
+  Lazy<bool> is_samplewise_;
 };
 
 }  // namespace spool

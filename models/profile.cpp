@@ -26,10 +26,15 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_;
 };
 
-std::string names_of(const Plan::Step& step) {
-  std::string names = step.layer->name();
-  for (const LayerBase* stage : step.stages) names += stage == step.layer ? "" : " + " + stage->name();
+std::string names_of(const OpGraph::Node& node) {
+  std::string names;
+  for (const Origin& origin : node.origins) names += (names.empty() ? "" : " + ") + origin.name;
   return names;
+}
+
+void add(Profile::Pass& total, const Profile::Pass& lap) {
+  total.seconds += lap.seconds;
+  total.operations += lap.operations;
 }
 
 Profile measure(const Model& model, const Tensors& x, bool training) {
@@ -38,17 +43,22 @@ Profile measure(const Model& model, const Tensors& x, bool training) {
   std::optional<std::size_t> going_back;  // the step whose backward pass is running
   const auto turn_to = [&](std::optional<std::size_t> step) {
     const Profile::Pass lap = watch.lap();
-    if (going_back) profile.steps[*going_back].backward = lap;
+    if (going_back) add(profile.steps[*going_back].backward, lap);
     going_back = step;
   };
 
   std::optional<GradientTape> tape;
   if (training) tape.emplace();
   watch.lap();
-  const std::vector<Tensor> outputs =
-      model.as<Network>()->run(x, training, false, [&](const Plan::Step& step, std::vector<Tensor>& slots) {
-        Tensor& output = slots[step.outputs[0]];
-        profile.steps.push_back({names_of(step), output.shape(), watch.lap(), {}});
+  const std::vector<Tensor> outputs = model.as<Network>()->run(
+      x, training, false, [&](const OpGraph::Node& node, Inputs, std::vector<Tensor>& results) {
+        Tensor& output = results[0];
+        // The ops of one layer share a row.
+        if (profile.steps.empty() || profile.steps.back().layers != node.origins[0].name)
+          profile.steps.emplace_back();
+        profile.steps.back().layers = names_of(node);
+        profile.steps.back().output_shape = output.shape();
+        add(profile.steps.back().forward, watch.lap());
         output = record(output.detached(), {output},
                         [&, index = profile.steps.size() - 1](const Tensor& dy, Needs) {
                           turn_to(index);

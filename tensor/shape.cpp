@@ -23,6 +23,13 @@ Index Shape::size() const {
   return has_zero ? 0 : product;
 }
 
+Index Shape::size_if_known() const {
+  Shape known;
+  for (const Index size : *this) known.push_back(size == None ? 1 : size);
+  const Index product = known.size();
+  return known == *this ? product : None;
+}
+
 void Shape::push_back(Index size) {
   if (rank_ == max_rank) fail("shape {} cannot take another axis: the limit is {}", *this, max_rank);
   sizes_[static_cast<std::size_t>(rank_++)] = size;

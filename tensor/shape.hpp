@@ -40,6 +40,8 @@ class Shape {
   bool empty() const { return rank_ == 0; }
   /// The number of elements. Throws if a size is negative or the product passes max_elements.
   Index size() const;
+  /// That, or None if a size is None.
+  Index size_if_known() const;
 
   Index operator[](int axis) const { return sizes_[position(axis)]; }
   Index& operator[](int axis) { return sizes_[position(axis)]; }

@@ -45,12 +45,14 @@ Tensor Tensor::full(const Shape& shape, double value, DType dtype) {
 
 std::span<const std::byte> Tensor::bytes() const {
   if (!defined()) return {};
+  if (is_symbolic()) refuse_access(dtype_);
   return {static_cast<const std::byte*>(data_), static_cast<std::size_t>(size_ * size_of(dtype_))};
 }
 
 std::span<std::byte> Tensor::mutable_bytes() { return {static_cast<std::byte*>(data_), bytes().size()}; }
 
 Tensor Tensor::detached() const {
+  if (is_symbolic()) refuse_access(dtype_);
   Tensor result = *this;
   result.id_ = new_id();
   result.trainable_ = false;
@@ -78,6 +80,8 @@ Tensor Tensor::rows(Index first, Index count) const {
 
 void Tensor::refuse_access(DType wanted) const {
   if (!defined()) fail("the tensor is undefined: it was default-constructed or moved from");
+  if (is_symbolic())
+    fail("the tensor is symbolic, so it has no values. Compute with spool::ops, or in a layer of your own");
   fail("the tensor holds {}, not {}; convert it with ops::cast", dtype_, wanted);
 }
 

@@ -21,6 +21,8 @@ class xexpression;  // NOLINT(readability-identifier-naming)
 
 namespace spool {
 
+class Node;
+
 template <class Derived>
 void match_expression(const xt::xexpression<Derived>&);
 
@@ -56,6 +58,9 @@ class Tensor {
   static Tensor uninitialized(const Shape& shape, DType dtype);
 
   bool defined() const { return storage_ != nullptr; }
+  /// Whether this stands for a value while a model is described. It then has a shape, in which any size may
+  /// be None, and a dtype, but no elements. Ops and layers give symbolic tensors for it.
+  bool is_symbolic() const { return output_ >= 0 && defined(); }
   const Shape& shape() const { return shape_; }
   int rank() const { return shape_.rank(); }
   Index size() const { return size_; }
@@ -67,7 +72,7 @@ class Tensor {
   /// The elements, valid while this tensor or a copy lives. `T` must be the dtype.
   template <Element T>
   const T* data() const {
-    if (dtype_ != dtype_of<T> || !defined()) refuse_access(dtype_of<T>);
+    if (dtype_ != dtype_of<T> || !defined() || output_ >= 0) refuse_access(dtype_of<T>);
     return static_cast<const T*>(data_);
   }
   template <Element T>
@@ -100,6 +105,10 @@ class Tensor {
   /// The same elements and shape.
   Tensor detached() const;
 
+  /// The use of a layer or op that a symbolic tensor comes from, and which of its outputs this is.
+  const Node& call() const;
+  std::size_t index() const { return static_cast<std::size_t>(output_); }
+
   /// What tapes know this value by. Copies share it.
   std::uint64_t id() const { return id_; }
   /// Whether this is the value of a trainable Variable, which tapes watch unasked.
@@ -116,6 +125,7 @@ class Tensor {
   }
 
  private:
+  friend class Node;
   friend class Variable;
 
   Tensor(const Shape& shape, DType dtype, std::shared_ptr<detail::Storage> storage);
@@ -126,9 +136,13 @@ class Tensor {
   Shape shape_;
   Index size_ = 0;
   std::uint64_t id_ = 0;
+  int output_ = -1;  // if symbolic, which output this is of the Node that `storage_` then holds
   DType dtype_ = DType::float32;
   bool trainable_ = false;
 };
+
+/// A Tensor that is expected to be symbolic.
+using SymbolicTensor = Tensor;
 
 /// The elements as xtensor prints them, then the shape and dtype.
 std::string to_string(const Tensor& tensor);

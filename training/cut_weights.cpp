@@ -128,16 +128,12 @@ void refuse_cut_weights(const Model& model, const Compiled& compiled, const Batc
                         const std::vector<Variable>& suspects) {
   const Trial trial(model.weights());
   Inspection inspection(suspects);
-  const auto inspect_layer = [&](const Plan::Step& step, std::vector<Tensor>& slots) {
-    const LayerBase& layer = *step.layer;
-    if (!detail::is_custom(layer)) return;
-    std::vector<Tensor> inputs;
-    std::vector<Tensor> outputs;
-    for (const std::size_t slot : step.inputs) inputs.push_back(ops::cast(slots[slot], layer.dtype()));
-    for (const std::size_t slot : step.outputs) outputs.push_back(slots[slot]);
-    const auto call = [&](const auto& xs) { return detail::call(layer, xs, step.training.value_or(true)); };
-    inspection.inspect(layer.title(), call, inputs, detail::weights_of(layer), outputs);
-    for (std::size_t i = 0; i < outputs.size(); ++i) slots[step.outputs[i]] = outputs[i];
+  const auto inspect_layer = [&](const OpGraph::Node& node, Inputs inputs, std::vector<Tensor>& outputs) {
+    const auto* use = node.parameters<detail::OpaqueCall>();
+    if (use == nullptr) return;
+    const auto call = [&](const auto& xs) { return detail::call(*use->layer, xs, use->training); };
+    inspection.inspect(use->layer->title(), call, {inputs.begin(), inputs.end()},
+                       detail::weights_of(*use->layer), outputs);
   };
   const std::vector<Tensor> logits = model.as<Network>()->run(batch.x, true, true, inspect_layer);
 

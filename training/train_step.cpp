@@ -20,7 +20,7 @@ void check_trainable(const Model& model, const Compiled& compiled, const std::ve
     const SymbolicTensor& output = model.outputs()[i];
     if (compiled.options.loss[i] && model.output_activation(i).is_softmax() && output.shape()[-1] == 1) {
       fail(R"({}: a softmax over one unit always gives 1; use "sigmoid", or a unit for each class)",
-           output.call().layer.base().title());
+           detail::layer_of(output).base().title());
     }
   }
 }

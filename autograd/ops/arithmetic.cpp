@@ -1,5 +1,9 @@
 #include "spool/autograd/ops/arithmetic.hpp"
 
+#include <cmath>
+
+#include "spool/autograd/ops/chain.hpp"
+#include "spool/autograd/ops/deferred.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/kernels/arithmetic.hpp"
@@ -25,6 +29,67 @@ struct Pair {
   const Tensor& a;
   const Tensor& b;
 };
+
+enum class Result { same, floating, truth };
+
+/// The dtype that the operands are cast to between a model's layers.
+DType common_dtype(std::initializer_list<Operand> operands, Result result) {
+  DType dtype = result == Result::floating ? DType::float32 : DType::int32;
+  for (const Operand& x : operands) {
+    const DType own = x.beside(x).dtype();
+    const bool is_whole = x.number()
+                              ? *x.number() == std::trunc(*x.number()) && std::abs(*x.number()) <= INT32_MAX
+                              : own == DType::int32;
+    if (x.is_symbolic() && own == DType::float64) return own;
+    if (!is_whole) dtype = DType::float32;
+  }
+  return dtype;
+}
+
+/// The node of an op on two operands. `compute` gets those, and then all inputs, of which `others` are the
+/// first.
+template <class Compute>
+Tensor deferred(std::string_view op, const Operand& x1, const Operand& x2, Result result,
+                const Compute& compute, std::vector<Tensor> others = {}) {
+  const bool is_traced = Tracing::current() != nullptr;
+  const bool are_numbers = x1.number() && x2.number();
+  const DType dtype = is_traced || are_numbers ? x1.beside(x2).dtype() : common_dtype({x1, x2}, result);
+  const std::size_t first = others.size();
+  std::vector<Tensor> inputs = std::move(others);
+  for (const Operand* x : {&x1, &x2}) {
+    const Tensor given = x->number() ? Tensor::full({}, *x->number(), dtype) : x->beside(*x);
+    inputs.push_back(is_traced || given.is_trainable() ? given : cast(given, dtype));
+  }
+  Shape shape;
+  for (const Tensor& x : inputs) shape = broadcast_shapes(op, shape, x.shape());
+
+  Op node{op, [compute, first, a = x1.number(), b = x2.number()](Inputs in) {
+            return compute(a ? Operand(*a) : Operand(in[first]), b ? Operand(*b) : Operand(in[first + 1]),
+                           in);
+          }};
+  node.mixes_samples =
+      std::ranges::any_of(inputs, [&](const Tensor& x) { return broadcast_mixes(x, shape.rank()); });
+  if (op == "add" && x1.is_symbolic() && x2.is_symbolic()) node.parameters = Link(Residual());
+  return defer(std::move(node), std::move(inputs), {shape, result == Result::truth ? DType::uint8 : dtype});
+}
+
+using BinaryOp = Tensor (*)(const Operand&, const Operand&);
+
+Tensor deferred(std::string_view op, BinaryOp compute, const Operand& x1, const Operand& x2,
+                Result result = Result::same) {
+  return deferred(op, x1, x2, result,
+                  [compute](const Operand& a, const Operand& b, Inputs) { return compute(a, b); });
+}
+
+bool any_symbolic(const Operand& x1, const Operand& x2) { return x1.is_symbolic() || x2.is_symbolic(); }
+
+/// The node of a test of each element of `inputs`, which are not cast.
+Tensor deferred_test(std::string_view op, Op::Run run, std::vector<Tensor> inputs) {
+  const Shape shape = broadcast_shapes(op, inputs.front().shape(), inputs.back().shape());
+  const bool mixes =
+      std::ranges::any_of(inputs, [&](const Tensor& x) { return broadcast_mixes(x, shape.rank()); });
+  return defer({op, std::move(run), {}, mixes}, std::move(inputs), {shape, DType::uint8});
+}
 
 Tensor compare(std::string_view op, Binary function, const Operand& x1, const Operand& x2) {
   const Pair x(x1, x2);
@@ -60,6 +125,7 @@ Tensor extremum(std::string_view op, Binary function, const Operand& x1, const O
 }  // namespace
 
 Tensor add(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("add", add, x1, x2);
   const Pair x(x1, x2);
   return record(binary("add", Binary::add, x.a, x.b), {x.a, x.b}, [](const Tensor& dy, Needs) {
     return Gradients{dy, dy};
@@ -67,6 +133,7 @@ Tensor add(const Operand& x1, const Operand& x2) {
 }
 
 Tensor subtract(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("subtract", subtract, x1, x2);
   const Pair x(x1, x2);
   return record(binary("subtract", Binary::subtract, x.a, x.b), {x.a, x.b},
                 [](const Tensor& dy, Needs needs) {
@@ -75,6 +142,7 @@ Tensor subtract(const Operand& x1, const Operand& x2) {
 }
 
 Tensor multiply(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("multiply", multiply, x1, x2);
   const Pair x(x1, x2);
   const Tensor y = binary("multiply", Binary::multiply, x.a, x.b);
   if (x1.number() || x2.number()) {  // no tensor need be saved
@@ -88,6 +156,7 @@ Tensor multiply(const Operand& x1, const Operand& x2) {
 }
 
 Tensor multiply_no_nan(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return where(equal(x2, 0), 0, multiply(x1, x2));
   const Pair x(x1, x2);
   const Tensor y = binary("multiply_no_nan", Binary::multiply_no_nan, x.a, x.b);
   // The second operand is usually a constant mask, and then the first need not be saved.
@@ -98,13 +167,18 @@ Tensor multiply_no_nan(const Operand& x1, const Operand& x2) {
   });
 }
 
-Tensor divide(const Operand& x1, const Operand& x2) { return quotient("divide", Binary::divide, x1, x2); }
+Tensor divide(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("divide", divide, x1, x2, Result::floating);
+  return quotient("divide", Binary::divide, x1, x2);
+}
 
 Tensor divide_no_nan(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("divide_no_nan", divide_no_nan, x1, x2, Result::floating);
   return quotient("divide_no_nan", Binary::divide_no_nan, x1, x2);
 }
 
 Tensor power(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("power", power, x1, x2, Result::floating);
   const Pair x(x1, x2);
   const std::optional<double> exponent = is_float(x.a.dtype()) ? x2.number() : std::nullopt;
   if (exponent == 2) return square(x.a);
@@ -119,8 +193,15 @@ Tensor power(const Operand& x1, const Operand& x2) {
   });
 }
 
-Tensor maximum(const Operand& x1, const Operand& x2) { return extremum("maximum", Binary::maximum, x1, x2); }
-Tensor minimum(const Operand& x1, const Operand& x2) { return extremum("minimum", Binary::minimum, x1, x2); }
+Tensor maximum(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("maximum", maximum, x1, x2);
+  return extremum("maximum", Binary::maximum, x1, x2);
+}
+
+Tensor minimum(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("minimum", minimum, x1, x2);
+  return extremum("minimum", Binary::minimum, x1, x2);
+}
 
 Tensor clip(const Tensor& x, const Operand& x_min, const Operand& x_max) {
   if (x_min.number() && x_max.number()) {
@@ -134,6 +215,10 @@ Tensor clip(const Tensor& x, const Operand& x_min, const Operand& x_max) {
 }
 
 Tensor where(const Tensor& condition, const Operand& x1, const Operand& x2) {
+  if (condition.is_symbolic() || any_symbolic(x1, x2)) {
+    const auto compute = [](const Operand& a, const Operand& b, Inputs in) { return where(in[0], a, b); };
+    return deferred("where", x1, x2, Result::same, compute, {condition});
+  }
   const Pair x(x1, x2);
   const Tensor mask = condition.dtype() == DType::uint8 ? condition : not_equal(condition, 0);
   return record(kernels::where(mask, x.a, x.b), {x.a, x.b}, [mask](const Tensor& dy, Needs needs) {
@@ -141,24 +226,62 @@ Tensor where(const Tensor& condition, const Operand& x1, const Operand& x2) {
   });
 }
 
-Tensor equal(const Operand& x1, const Operand& x2) { return compare("equal", Binary::equal, x1, x2); }
+Tensor equal(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("equal", equal, x1, x2, Result::truth);
+  return compare("equal", Binary::equal, x1, x2);
+}
+
 Tensor not_equal(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("not_equal", not_equal, x1, x2, Result::truth);
   return compare("not_equal", Binary::not_equal, x1, x2);
 }
-Tensor less(const Operand& x1, const Operand& x2) { return compare("less", Binary::less, x1, x2); }
+
+Tensor less(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("less", less, x1, x2, Result::truth);
+  return compare("less", Binary::less, x1, x2);
+}
+
 Tensor less_equal(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("less_equal", less_equal, x1, x2, Result::truth);
   return compare("less_equal", Binary::less_equal, x1, x2);
 }
-Tensor greater(const Operand& x1, const Operand& x2) { return compare("greater", Binary::less, x2, x1); }
+
+Tensor greater(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("greater", greater, x1, x2, Result::truth);
+  return compare("greater", Binary::less, x2, x1);
+}
+
 Tensor greater_equal(const Operand& x1, const Operand& x2) {
+  if (any_symbolic(x1, x2)) return deferred("greater_equal", greater_equal, x1, x2, Result::truth);
   return compare("greater_equal", Binary::less_equal, x2, x1);
 }
 
-Tensor logical_and(const Tensor& x1, const Tensor& x2) { return minimum(not_equal(x1, 0), not_equal(x2, 0)); }
-Tensor logical_or(const Tensor& x1, const Tensor& x2) { return maximum(not_equal(x1, 0), not_equal(x2, 0)); }
-Tensor logical_not(const Tensor& x) { return equal(x, 0); }
-Tensor isnan(const Tensor& x) { return not_equal(x, x); }
-Tensor isfinite(const Tensor& x) { return equal(x.detached() * 0, 0); }
+Tensor logical_and(const Tensor& x1, const Tensor& x2) {
+  if (any_symbolic(x1, x2))
+    return deferred_test("logical_and", [](Inputs in) { return logical_and(in[0], in[1]); }, {x1, x2});
+  return minimum(not_equal(x1, 0), not_equal(x2, 0));
+}
+
+Tensor logical_or(const Tensor& x1, const Tensor& x2) {
+  if (any_symbolic(x1, x2))
+    return deferred_test("logical_or", [](Inputs in) { return logical_or(in[0], in[1]); }, {x1, x2});
+  return maximum(not_equal(x1, 0), not_equal(x2, 0));
+}
+
+Tensor logical_not(const Tensor& x) {
+  return x.is_symbolic() ? deferred_test("logical_not", [](Inputs in) { return logical_not(in[0]); }, {x})
+                         : equal(x, 0);
+}
+
+Tensor isnan(const Tensor& x) {
+  return x.is_symbolic() ? deferred_test("isnan", [](Inputs in) { return isnan(in[0]); }, {x})
+                         : not_equal(x, x);
+}
+
+Tensor isfinite(const Tensor& x) {
+  return x.is_symbolic() ? deferred_test("isfinite", [](Inputs in) { return isfinite(in[0]); }, {x})
+                         : equal(x.detached() * 0, 0);
+}
 
 }  // namespace ops
 }  // namespace spool

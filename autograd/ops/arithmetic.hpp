@@ -2,6 +2,9 @@
 
 // Ops of two or three operands, which broadcast by NumPy's rule. Tensors must have the same dtype, and a
 // number takes theirs. Integers wrap around.
+//
+// Between a model's layers, operands are cast to a common dtype instead. That is a float, unless all are
+// int32 or whole numbers.
 
 #include <optional>
 #include <type_traits>
@@ -24,6 +27,7 @@ class Operand {
   /// As a tensor. A number takes the dtype of `other`, or float32 if that is a number too.
   const Tensor& beside(const Operand& other) const;
   std::optional<double> number() const { return number_; }
+  bool is_symbolic() const { return tensor_.is_symbolic(); }
 
  private:
   mutable Tensor tensor_;
@@ -70,7 +74,7 @@ Tensor isfinite(const Tensor& x);
 
 template <class T>
 concept TensorOrVariable =
-    std::same_as<std::remove_cvref_t<T>, Tensor> || std::same_as<std::remove_cvref_t<T>, Variable>;
+    std::derived_from<std::remove_cvref_t<T>, Tensor> || std::same_as<std::remove_cvref_t<T>, Variable>;
 
 /// The operators have the form of xtensor's, so that this constraint makes them win in `tensor * xarray`.
 template <class A, class B>

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "spool/autograd/record.hpp"
+#include "spool/autograd/symbolic.hpp"
 #include "spool/kernels/arithmetic.hpp"
 #include "spool/kernels/layout.hpp"
 
@@ -15,8 +16,16 @@ Tensor full(const Shape& shape, double fill_value, DType dtype) {
 
 Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
 Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
-Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), x.dtype()); }
-Tensor ones_like(const Tensor& x) { return ones(x.shape(), x.dtype()); }
+
+Tensor zeros_like(const Tensor& x) {
+  if (!x.is_symbolic()) return zeros(x.shape(), x.dtype());
+  return defer({"zeros_like", [](Inputs in) { return zeros_like(in[0]); }}, {x}, {x.shape(), x.dtype()});
+}
+
+Tensor ones_like(const Tensor& x) {
+  if (!x.is_symbolic()) return ones(x.shape(), x.dtype());
+  return defer({"ones_like", [](Inputs in) { return ones_like(in[0]); }}, {x}, {x.shape(), x.dtype()});
+}
 
 Tensor arange(Index stop) {
   if (stop > INT32_MAX) fail("arange: stop must fit int32; received {}", stop);
@@ -38,6 +47,9 @@ Tensor arange(double start, double stop, double step, DType dtype) {
 
 Tensor cast(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x;
+  if (x.is_symbolic())
+    return defer({"cast", [dtype](Inputs in) { return cast(in[0], dtype); }, {{"dtype", to_config(dtype)}}},
+                 {x}, {x.shape(), dtype});
   return record(kernels::cast(x, dtype), {x},
                 [from = x.dtype()](const Tensor& dy, Needs) { return Gradients{cast(dy, from)}; });
 }

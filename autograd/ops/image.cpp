@@ -5,6 +5,7 @@
 
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/record.hpp"
+#include "spool/autograd/symbolic.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::ops::image {
@@ -86,6 +87,24 @@ Tensor resize(const Tensor& images, const Ints& size, const ResizeOptions& optio
   }
   const ImageSize original = size_of_images("resize", images);
   const ImageSize to = wanted_size("resize: size", size);
+  if (images.is_symbolic()) {
+    const std::string name = lower_case(options.interpolation);
+    const auto run = [=](Inputs in) {
+      return resize(in[0], size,
+                    {name, options.crop_to_aspect_ratio, options.pad_to_aspect_ratio, options.fill_value});
+    };
+    return defer({"resize",
+                  run,
+                  {{"size", Config::list({to.height, to.width})},
+                   {"interpolation", name},
+                   {"crop_to_aspect_ratio", options.crop_to_aspect_ratio},
+                   {"pad_to_aspect_ratio", options.pad_to_aspect_ratio},
+                   {"fill_value", options.fill_value}},
+                  images.rank() == 3},
+                 {images},
+                 {images.shape().with(-3, to.height).with(-2, to.width),
+                  is_float(images.dtype()) ? images.dtype() : DType::float32});
+  }
   Tensor source = images;
   if (options.crop_to_aspect_ratio) source = crop_to_ratio(images, original, to);
   if (options.pad_to_aspect_ratio) source = pad_to_ratio(images, original, to, options.fill_value);

@@ -1,6 +1,7 @@
 #include "spool/autograd/ops/index.hpp"
 
 #include "spool/autograd/ops/create.hpp"
+#include "spool/autograd/ops/deferred.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/kernels/layout.hpp"
@@ -37,8 +38,14 @@ Tensor scatter(const Tensor& values, const Tensor& indices, int axis, Index size
 Tensor take(const Tensor& x, const Tensor& indices, std::optional<int> axis) {
   if (!axis) return take(reshape(x, {-1}), indices, 0);
   const int along = normalize_axis("take", *axis, x.rank());
-  const Tensor picked = gather("take", x, as_indices("take", indices).view({indices.size()}), along);
-  return reshape(picked, x.shape().slice(0, along) + indices.shape() + x.shape().slice(along + 1));
+  const Shape shape = x.shape().slice(0, along) + indices.shape() + x.shape().slice(along + 1);
+  const Tensor positions = as_indices("take", indices);
+  if (x.is_symbolic() || indices.is_symbolic()) {
+    const bool mixes = along == 0 ? x.shape()[0] == None : indices.is_symbolic();
+    return defer({"take", [along](Inputs in) { return take(in[0], in[1], along); }, {{"axis", *axis}}, mixes},
+                 {x, positions}, {shape, x.dtype()});
+  }
+  return reshape(gather("take", x, positions.view({indices.size()}), along), shape);
 }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
@@ -49,6 +56,12 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
   }
   const int along = normalize_axis(op, axis, x.rank());
   const Shape others = broadcast_shapes(op, x.shape().with(along, 1), indices.shape().with(along, 1));
+  if (x.is_symbolic() || indices.is_symbolic()) {
+    const bool mixes = along == 0 || broadcast_mixes(x, x.rank()) || broadcast_mixes(indices, x.rank());
+    return defer(
+        {op, [along](Inputs in) { return take_along_axis(in[0], in[1], along); }, {{"axis", axis}}, mixes},
+        {x, as_indices(op, indices)}, {others.with(along, indices.shape()[along]), x.dtype()});
+  }
   return gather(op, broadcast_to(x, others.with(along, x.shape()[along])),
                 broadcast_to(as_indices(op, indices), others.with(along, indices.shape()[along])), along);
 }
@@ -56,6 +69,14 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, int axis) {
 Tensor one_hot(const Tensor& x, Index num_classes, const OneHotOptions& options) {
   if (num_classes < 1) fail("one_hot: num_classes must be positive; received {}", num_classes);
   const int axis = normalize_axis("one_hot", options.axis, x.rank() + 1);
+  if (x.is_symbolic()) {
+    return defer({"one_hot",
+                  [=](Inputs in) { return one_hot(in[0], num_classes, options); },
+                  {{"num_classes", num_classes}, {"axis", options.axis}, {"dtype", to_config(options.dtype)}},
+                  axis == 0},
+                 {as_indices("one_hot", x)},
+                 {x.shape().slice(0, axis) + Shape{num_classes} + x.shape().slice(axis), options.dtype});
+  }
   const Tensor classes = expand_dims(as_indices("one_hot", x), axis);
   const std::int32_t* values = classes.data<std::int32_t>();
   for (Index i = 0; i < classes.size(); ++i) {

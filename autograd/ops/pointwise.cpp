@@ -1,9 +1,12 @@
 #include "spool/autograd/ops/pointwise.hpp"
 
+#include <cmath>
 #include <numbers>
 
 #include "spool/autograd/ops/arithmetic.hpp"
+#include "spool/autograd/ops/chain.hpp"
 #include "spool/autograd/ops/create.hpp"
+#include "spool/autograd/ops/deferred.hpp"
 #include "spool/autograd/record.hpp"
 
 namespace spool::ops {
@@ -83,10 +86,29 @@ Tensor map_integers(const Pointwise& f, const Tensor& x) {
   }
 }
 
+Tensor deferred(const Pointwise& f, const Tensor& x) {
+  Op op{kernels::name_of(f.function), [f](Inputs in) { return ops::map(f, in[0]); }};
+  const bool is_bounded = !std::isinf(f.limit);
+  if (f.function == Function::relu && f.alpha == 0 && f.limit == 6) {
+    op.name = "relu6";
+  } else if (f.function == Function::relu && (f.alpha != 0 || is_bounded)) {
+    op.name = is_bounded ? "relu" : "leaky_relu";
+    op.options = {{"negative_slope", f.alpha}};
+    if (is_bounded) op.options.emplace_back("max_value", f.limit);
+  }
+  if (f.function == Function::elu) op.options = {{"alpha", f.alpha}};
+  if (f.function == Function::clip) op.options = {{"x_min", f.alpha}, {"x_max", f.limit}};
+  if (op.name == "gelu") op.options = {{"approximate", f.function == Function::gelu_tanh}};
+  op.parameters = Link(f);
+  const Tensor input = promoted(x);
+  return defer(std::move(op), {input}, {input.shape(), input.dtype()});
+}
+
 }  // namespace
 
 Tensor map(const Pointwise& function, const Tensor& x) {
   if (function.function == Function::identity) return x;
+  if (x.is_symbolic()) return deferred(function, x);
   if (!is_float(x.dtype())) return map_integers(function, x);
   if (choices_are_pinned()) {
     if (Tensor y = piecewise(function, x); y.defined()) return y;

@@ -3,6 +3,7 @@
 #include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/ops/axes.hpp"
 #include "spool/autograd/ops/create.hpp"
+#include "spool/autograd/ops/deferred.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/record.hpp"
@@ -28,6 +29,21 @@ struct Reduced {
   Index count = 1;  ///< of the elements that go into each result
 };
 
+using ReduceOp = Tensor (*)(const Tensor&, const ReduceOptions&);
+
+Tensor deferred(std::string_view op, ReduceOp compute, const Tensor& x, const ReduceOptions& options,
+                DType dtype) {
+  const Config axis = options.axis.rank() == 1 ? Config(options.axis[0]) : to_config(options.axis);
+  return defer({op,
+                [=](Inputs in) { return compute(in[0], options); },
+                {{"axis", axis}, {"keepdims", options.keepdims}},
+                names_first_axis(x, options.axis)},
+               {x}, {Reduced(op, x, options).result, dtype});
+}
+
+DType total_dtype(const Tensor& x) { return is_float(x.dtype()) ? x.dtype() : DType::int32; }
+DType mean_dtype(const Tensor& x) { return is_float(x.dtype()) ? x.dtype() : DType::float32; }
+
 /// The kernel takes floats. float64 holds every int32, so integers go through it.
 Tensor reduce(Reduction reduction, const Tensor& x, const Reduced& shapes) {
   if (is_float(x.dtype())) return kernels::reduce(reduction, x, shapes.kept).view(shapes.result);
@@ -42,7 +58,7 @@ Tensor reduce(Reduction reduction, const Tensor& x, const Reduced& shapes) {
   return cast(wide, grows ? DType::int32 : x.dtype());
 }
 
-Tensor as_float(const Tensor& x) { return is_float(x.dtype()) ? x : cast(x, DType::float32); }
+Tensor as_float(const Tensor& x) { return cast(x, mean_dtype(x)); }
 
 Reduced with_a_winner(std::string_view op, const Tensor& x, const ReduceOptions& options) {
   Reduced shapes(op, x, options);
@@ -95,6 +111,14 @@ Tensor peak(const Tensor& x, const Shape& kept) { return kernels::reduce(Reducti
 
 Tensor softmax_along(std::string_view op, const Tensor& x, int given_axis, bool logarithm) {
   const int axis = normalize_axis(op, given_axis, x.rank());
+  if (x.is_symbolic()) {
+    const Tensor input = promoted(x);
+    return defer({op,
+                  [=](Inputs in) { return softmax_along(op, in[0], axis, logarithm); },
+                  {{"axis", given_axis}},
+                  axis == 0},
+                 {input}, {input.shape(), input.dtype()});
+  }
   visit_float(op, x.dtype(), [](auto) {});
   const ReduceOptions along{.axis = axis, .keepdims = true};
   if (axis != x.rank() - 1) {
@@ -112,6 +136,7 @@ Tensor softmax_along(std::string_view op, const Tensor& x, int given_axis, bool 
 }  // namespace
 
 Tensor sum(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("sum", sum, x, options, total_dtype(x));
   const Reduced shapes("sum", x, options);
   return record(reduce(Reduction::sum, x, shapes), {x},
                 [kept = shapes.kept, whole = x.shape()](const Tensor& dy, Needs) {
@@ -120,6 +145,7 @@ Tensor sum(const Tensor& x, const ReduceOptions& options) {
 }
 
 Tensor prod(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("prod", prod, x, options, total_dtype(x));
   const Reduced shapes("prod", x, options);
   Tensor result = is_float(x.dtype()) ? x : reduce(Reduction::prod, x, shapes);
   for (int axis = 0; is_float(x.dtype()) && axis < x.rank(); ++axis) {
@@ -133,18 +159,24 @@ Tensor prod(const Tensor& x, const ReduceOptions& options) {
 }
 
 Tensor mean(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("mean", mean, x, options, mean_dtype(x));
   const Index count = Reduced("mean", x, options).count;
   return sum(as_float(x), options) / count;
 }
 
 Tensor var(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("var", var, x, options, mean_dtype(x));
   const Tensor values = as_float(x);
   return mean(square(values - mean(values, {.axis = options.axis, .keepdims = true})), options);
 }
 
-Tensor std(const Tensor& x, const ReduceOptions& options) { return sqrt(var(x, options)); }
+Tensor std(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("std", std, x, options, mean_dtype(x));
+  return sqrt(var(x, options));
+}
 
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("logsumexp", logsumexp, x, options, mean_dtype(x));
   const Reduced shapes("logsumexp", x, options);
   const Tensor values = as_float(x);
   const Tensor largest = peak(values, shapes.kept);
@@ -153,16 +185,22 @@ Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
 }
 
 Tensor max(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("max", max, x, options, x.dtype());
   return extremum("max", Reduction::max, x, options);
 }
+
 Tensor min(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("min", min, x, options, x.dtype());
   return extremum("min", Reduction::min, x, options);
 }
 
 Tensor argmax(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("argmax", argmax, x, options, DType::int32);
   return arg_extremum("argmax", Reduction::max, x, options);
 }
+
 Tensor argmin(const Tensor& x, const ReduceOptions& options) {
+  if (x.is_symbolic()) return deferred("argmin", argmin, x, options, DType::int32);
   return arg_extremum("argmin", Reduction::min, x, options);
 }
 

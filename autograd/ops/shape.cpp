@@ -1,6 +1,7 @@
 #include "spool/autograd/ops/shape.hpp"
 
 #include "spool/autograd/ops/axes.hpp"
+#include "spool/autograd/ops/deferred.hpp"
 #include "spool/autograd/ops/index.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/kernels/layout.hpp"
@@ -8,6 +9,18 @@
 
 namespace spool::ops {
 namespace {
+
+Tensor deferred(Op op, const Tensor& x, const Shape& shape) {
+  return defer(std::move(op), {x}, {shape, x.dtype()});
+}
+
+/// A list in which -1 stays a number.
+Config list_of(const Shape& values) { return Config::list({values.begin(), values.end()}); }
+
+/// Whether the sizes agree wherever both are known.
+bool are_compatible(const Shape& a, const Shape& b) {
+  return std::ranges::equal(a, b, [](Index m, Index n) { return m == n || m == None || n == None; });
+}
 
 // Each of these two is the other's gradient.
 
@@ -44,9 +57,13 @@ void cut_at(const Tensor& x, int axis, std::span<const Index> edges, std::vector
   }
 }
 
+void check_repeats(std::string_view op, Index repeats) {
+  if (repeats < 0) fail("{}: repeats must not be negative; received {}", op, repeats);
+}
+
 /// Repeats each block of the axes from `first_axis` on, which makes `axis` longer.
 Tensor repeat_blocks(std::string_view op, const Tensor& x, Index repeats, int axis, int first_axis) {
-  if (repeats < 0) fail("{}: repeats must not be negative; received {}", op, repeats);
+  check_repeats(op, repeats);
   if (repeats == 1) return x;
   const Shape blocks{x.shape().slice(0, first_axis).size(), 1, x.shape().slice(first_axis).size()};
   const Tensor repeated = broadcast_to(reshape(x, blocks), blocks.with(1, repeats));
@@ -79,10 +96,21 @@ Tensor reshape(const Tensor& x, const Shape& newshape) {
   if (const Index* open = std::ranges::find(newshape, -1); open != newshape.end()) {
     const auto axis = static_cast<int>(open - newshape.begin());
     const Index others = std::ranges::count(newshape, -1) == 1 ? newshape.with(axis, 1).size() : 0;
-    if (others == 0 || x.size() % others != 0) {
+    if (others == 0 || (x.size() != None && x.size() % others != 0)) {
       fail("reshape: no one size for -1 turns shape {} into {}", x.shape(), Ints(newshape));
     }
-    shape[axis] = x.size() / others;
+    if (x.size() != None) shape[axis] = x.size() / others;
+  }
+  if (x.is_symbolic()) {
+    if (x.size() != None && shape.size() != x.size())
+      fail("reshape: shape {} cannot become {}: their sizes differ", x.shape(), shape);
+    const bool keeps_samples =
+        !shape.empty() && shape[0] == None && shape.slice(1).size() == x.shape().slice(1).size_if_known();
+    return deferred({"reshape",
+                     [newshape](Inputs in) { return reshape(in[0], newshape); },
+                     {{"newshape", list_of(newshape)}},
+                     !keeps_samples},
+                    x, shape);
   }
   if (shape == x.shape()) return x;
   return record(x.view(shape), {x},
@@ -91,19 +119,32 @@ Tensor reshape(const Tensor& x, const Shape& newshape) {
 
 Tensor expand_dims(const Tensor& x, int axis) {
   const int position = normalize_axis("expand_dims", axis, x.rank() + 1);
-  return reshape(x, x.shape().slice(0, position) + Shape{1} + x.shape().slice(position));
+  const Shape shape = x.shape().slice(0, position) + Shape{1} + x.shape().slice(position);
+  if (!x.is_symbolic()) return reshape(x, shape);
+  return deferred({"expand_dims",
+                   [axis](Inputs in) { return expand_dims(in[0], axis); },
+                   {{"axis", axis}},
+                   position == 0},
+                  x, shape);
 }
 
 Tensor squeeze(const Tensor& x, const Ints& axis) {
   Shape removed;
   for (const Index each : normalize_axes("squeeze", axis, x.rank())) {
-    if (x.shape()[static_cast<int>(each)] == 1) {
+    const Index size = x.shape()[static_cast<int>(each)];
+    if (size == 1 || (size == None && !axis.empty())) {
       removed.push_back(each);
     } else if (!axis.empty()) {
       fail("squeeze: axis {} of shape {} must have size 1", each, x.shape());
     }
   }
-  return reshape(x, without_axes(x.shape(), removed));
+  if (!x.is_symbolic()) return reshape(x, without_axes(x.shape(), removed));
+  if (removed.empty()) return x;
+  return deferred({"squeeze",
+                   [removed](Inputs in) { return squeeze(in[0], removed); },
+                   {{"axis", list_of(removed)}},
+                   names_first_axis(x, removed)},
+                  x, without_axes(x.shape(), removed));
 }
 
 Tensor transpose(const Tensor& x, const Ints& axes) {
@@ -118,6 +159,15 @@ Tensor transpose(const Tensor& x, const Ints& axes) {
     inverse[static_cast<int>(order[axis])] = axis;
   }
   if (std::ranges::is_sorted(order)) return x;
+  if (x.is_symbolic()) {
+    Shape shape;
+    for (const Index axis : order) shape.push_back(x.shape()[static_cast<int>(axis)]);
+    return deferred({"transpose",
+                     [order](Inputs in) { return transpose(in[0], order); },
+                     {{"axes", list_of(order)}},
+                     order[0] != 0},
+                    x, shape);
+  }
   return record(kernels::transpose(x, order), {x},
                 [inverse](const Tensor& dy, Needs) { return Gradients{transpose(dy, inverse)}; });
 }
@@ -130,7 +180,14 @@ Tensor swapaxes(const Tensor& x, int axis1, int axis2) {
 }
 
 Tensor flip(const Tensor& x, const Ints& axis) {
-  return record(kernels::flip(x, normalize_axes("flip", axis, x.rank())), {x},
+  const Shape axes = normalize_axes("flip", axis, x.rank());
+  if (x.is_symbolic())
+    return deferred({"flip",
+                     [axes](Inputs in) { return flip(in[0], axes); },
+                     {{"axis", list_of(axes)}},
+                     names_first_axis(x, axes)},
+                    x, x.shape());
+  return record(kernels::flip(x, axes), {x},
                 [axis](const Tensor& dy, Needs) { return Gradients{flip(dy, axis)}; });
 }
 
@@ -139,17 +196,45 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   if (broadcast_shapes("broadcast_to", x.shape(), shape) != shape) {
     fail("broadcast_to: shape {} does not broadcast to {}", x.shape(), shape);
   }
+  if (x.is_symbolic()) {
+    static_cast<void>(shape.size());  // refuses None
+    return deferred({"broadcast_to",
+                     [shape](Inputs in) { return broadcast_to(in[0], shape); },
+                     {{"shape", list_of(shape)}},
+                     true},
+                    x, shape);
+  }
   return record(kernels::broadcast_to(x, shape), {x}, [](const Tensor& dy, Needs) { return Gradients{dy}; });
 }
 
 Tensor repeat(const Tensor& x, Index repeats, std::optional<int> axis) {
   if (!axis) return repeat(reshape(x, {-1}), repeats, 0);
   const int along = normalize_axis("repeat", *axis, x.rank());
-  return repeat_blocks("repeat", x, repeats, along, along + 1);
+  if (!x.is_symbolic()) return repeat_blocks("repeat", x, repeats, along, along + 1);
+  check_repeats("repeat", repeats);
+  return deferred({"repeat",
+                   [=](Inputs in) { return repeat(in[0], repeats, along); },
+                   {{"repeats", repeats}, {"axis", *axis}},
+                   along == 0},
+                  x, x.shape().with(along, scaled_size(x.shape()[along], repeats)));
 }
 
 Tensor tile(const Tensor& x, const Ints& repeats) {
-  Tensor result = reshape(x, Shape::filled(repeats.rank() - x.rank(), 1) + x.shape());
+  Shape shape = Shape::filled(repeats.rank() - x.rank(), 1) + x.shape();
+  if (x.is_symbolic()) {
+    for (int axis = -repeats.rank(); axis < 0; ++axis) {
+      check_repeats("tile", repeats[axis]);
+      shape[axis] = scaled_size(shape[axis], repeats[axis]);
+    }
+    const bool mixes =
+        repeats.rank() > x.rank() || (repeats.rank() == x.rank() && x.rank() > 0 && repeats[0] != 1);
+    return deferred({"tile",
+                     [repeats](Inputs in) { return tile(in[0], repeats); },
+                     {{"repeats", list_of(repeats)}},
+                     mixes},
+                    x, shape);
+  }
+  Tensor result = reshape(x, shape);
   for (int back = 1; back <= repeats.rank(); ++back) {
     result = repeat_blocks("tile", result, repeats[-back], result.rank() - back, result.rank() - back);
   }
@@ -160,6 +245,10 @@ Tensor slice(const Tensor& inputs, const Ints& start_indices, const Ints& shape)
   Shape sizes = shape;
   bool fits = start_indices.rank() == inputs.rank() && shape.rank() == inputs.rank();
   for (int axis = 0; fits && axis < inputs.rank(); ++axis) {
+    if (inputs.shape()[axis] == None) {
+      fits = start_indices[axis] >= 0 && sizes[axis] >= -1;
+      continue;
+    }
     const Index room = start_indices[axis] < 0 ? -1 : inputs.shape()[axis] - start_indices[axis];
     if (sizes[axis] == -1) sizes[axis] = room;
     fits = sizes[axis] >= 0 && sizes[axis] <= room;
@@ -168,13 +257,27 @@ Tensor slice(const Tensor& inputs, const Ints& start_indices, const Ints& shape)
     fail("slice: a block of shape {} from {} does not lie within the shape {}", shape, start_indices,
          inputs.shape());
   }
-  return cut_out(inputs, start_indices, sizes);
+  if (!inputs.is_symbolic()) return cut_out(inputs, start_indices, sizes);
+  return deferred({"slice",
+                   [=](Inputs in) { return slice(in[0], start_indices, shape); },
+                   {{"start_indices", list_of(start_indices)}, {"shape", list_of(shape)}},
+                   !shape.empty() && (start_indices[0] != 0 || shape[0] != -1)},
+                  inputs, sizes);
 }
 
 std::vector<Tensor> split(const Tensor& x, Index sections, int axis) {
-  const Index size = x.shape()[normalize_axis("split", axis, x.rank())];
-  if (sections < 1 || size % sections != 0) {
+  const int along = normalize_axis("split", axis, x.rank());
+  const Index size = x.shape()[along];
+  if (sections < 1 || (size != None && size % sections != 0)) {
     fail("split: axis {} of shape {} does not divide into {} equal parts", axis, x.shape(), sections);
+  }
+  if (x.is_symbolic()) {
+    const TensorSpec part{x.shape().with(along, size == None ? None : size / sections), x.dtype()};
+    return defer_all({"split",
+                      [=](Inputs in) { return split(in[0], sections, axis); },
+                      {{"indices_or_sections", sections}, {"axis", axis}},
+                      along == 0},
+                     {x}, std::vector(static_cast<std::size_t>(sections), part));
   }
   std::vector<Index> indices;
   for (Index part = 1; part < sections; ++part) indices.push_back(size / sections * part);
@@ -185,13 +288,23 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& indices, in
   const int along = normalize_axis("split", axis, x.rank());
   std::vector<Index> edges{0};
   for (const Index index : indices) {
-    if (index < edges.back() || index > x.shape()[along]) {
+    if (index < edges.back() || (index > x.shape()[along] && x.shape()[along] != None)) {
       fail("split: indices must rise from 0 to at most {}; received {} after {}", x.shape()[along], index,
            edges.back());
     }
     edges.push_back(index);
   }
   edges.push_back(x.shape()[along]);
+  if (x.is_symbolic()) {
+    std::vector<TensorSpec> specs;
+    for (std::size_t i = 1; i < edges.size(); ++i)
+      specs.push_back({x.shape().with(along, edges[i] == None ? None : edges[i] - edges[i - 1]), x.dtype()});
+    return defer_all({"split",
+                      [=](Inputs in) { return split(in[0], indices, axis); },
+                      {{"indices_or_sections", to_config(indices)}, {"axis", axis}},
+                      along == 0},
+                     {x}, std::move(specs));
+  }
   std::vector<Tensor> parts;
   parts.reserve(indices.size() + 1);
   cut_at(x, along, edges, parts);
@@ -205,14 +318,28 @@ std::vector<Tensor> split(const Tensor& x, std::initializer_list<Index> indices,
 Tensor concatenate(const std::vector<Tensor>& xs, int axis) {
   if (xs.empty()) fail("concatenate: needs at least one tensor");
   const int along = normalize_axis("concatenate", axis, xs[0].rank());
-  const Shape others = xs[0].shape().with(along, 0);
+  Shape others = xs[0].shape().with(along, 0);
   std::vector<Index> edges{0};
   for (const Tensor& x : xs) {
-    if (x.dtype() != xs[0].dtype() || x.rank() != others.rank() || x.shape().with(along, 0) != others) {
-      fail("concatenate: the tensors may differ only along axis {}; received {} {} and {} {}", axis,
+    if (x.dtype() != xs[0].dtype() || x.rank() != others.rank() ||
+        !are_compatible(x.shape().with(along, 0), others)) {
+      fail("concatenate: the tensors may differ only on axis {}; received {} {} and {} {}", axis,
            xs[0].dtype(), xs[0].shape(), x.dtype(), x.shape());
     }
-    edges.push_back(edges.back() + x.shape()[along]);
+    for (int i = 0; i < others.rank(); ++i) others[i] = std::max(others[i], x.shape()[i]);
+    others[along] = 0;
+    edges.push_back(edges.back() == None || x.shape()[along] == None ? None
+                                                                     : edges.back() + x.shape()[along]);
+  }
+  if (any_is_symbolic(xs)) {
+    const bool mixes = along == 0 || others[0] != None;
+    return defer({"concatenate",
+                  [axis](Inputs in) {
+                    return concatenate({in.begin(), in.end()}, axis);
+                  },
+                  {{"axis", axis}},
+                  mixes},
+                 xs, {others.with(along, edges.back()), xs[0].dtype()});
   }
   Tensor y = kernels::concatenate(xs, along, others.with(along, edges.back()));
   const std::vector<TensorRef> inputs(xs.begin(), xs.end());
@@ -229,7 +356,7 @@ Tensor stack(const std::vector<Tensor>& xs, int axis) {
   std::vector<Tensor> expanded;
   expanded.reserve(xs.size());
   for (const Tensor& x : xs) {
-    if (x.shape() != xs[0].shape()) {
+    if (!are_compatible(x.shape(), xs[0].shape())) {
       fail("stack: the tensors must have one shape; received {} and {}", xs[0].shape(), x.shape());
     }
     expanded.push_back(expand_dims(x, normalize_axis("stack", axis, x.rank() + 1)));
@@ -257,12 +384,26 @@ Tensor pad(const Tensor& x, const std::vector<Margin>& pad_width, const PadOptio
       fail("pad: widths must be from 0 to {}; received ({}, {})", max_elements, margin.before, margin.after);
     }
     start.push_back(margin.before);
-    shape.push_back(margin.before + x.shape()[axis] + margin.after);
-    if (mode != Mode::constant && shape[axis] != x.shape()[axis]) {
+    shape.push_back(x.shape()[axis] == None ? None : margin.before + x.shape()[axis] + margin.after);
+    if (mode != Mode::constant && !x.is_symbolic() && shape[axis] != x.shape()[axis]) {
       mirrored = mirror(mirrored, axis, margin, mode == Mode::symmetric);
     }
   }
-  return mode == Mode::constant ? surround(x, start, shape, options.constant_values) : mirrored;
+  if (!x.is_symbolic())
+    return mode == Mode::constant ? surround(x, start, shape, options.constant_values) : mirrored;
+
+  Config widths = Config::list();
+  for (const Margin& margin : pad_width) widths.push_back(Config::list({margin.before, margin.after}));
+  const std::string name = lower_case(options.mode);
+  const double value = options.constant_values;
+  Op op{"pad",
+        [=](Inputs in) {
+          return pad(in[0], pad_width, {name, value});
+        },
+        {{"pad_width", widths}, {"mode", name}, {"constant_values", value}},
+        !pad_width.empty() && pad_width[0].before + pad_width[0].after > 0};
+  if (mode == Mode::constant && value == 0) op.parameters = pad_width;
+  return deferred(std::move(op), x, shape);
 }
 
 }  // namespace spool::ops

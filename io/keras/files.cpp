@@ -144,10 +144,10 @@ hdf5::Arrays read_weights(const ZipReader& archive) {
 }
 
 /// Its weights are zeros, and can hardly be more than `arrays` holds.
-Model blank_model(const Config& config, const Config& metadata, const hdf5::Arrays& arrays) {
+Model placeholder_model(const Config& config, const Config& metadata, const hdf5::Arrays& arrays) {
   Index elements = Index{1} << 20;  // to spare, so that a small misfit is reported with both shapes
   for (const auto& entry : arrays) elements += entry.second.size();
-  const detail::BlankWeights blank(elements);
+  const detail::PlaceholderWeights zeros(elements);
   return deserialize_model(config, metadata);
 }
 
@@ -245,7 +245,7 @@ Model load_model(const fs::path& path, const LoadOptions& options) try {
   hdf5::Arrays arrays = read_weights(archive);
   const bool has_metadata = std::ranges::count(archive.names(), metadata_entry) > 0;
   const Config origin = has_metadata ? read_json(archive, metadata_entry) : Config();
-  Model model = blank_model(config, origin, arrays);
+  Model model = placeholder_model(config, origin, arrays);
   restore_layers(model, arrays);
   const Config& compile_config = config["compile_config"];
   if (options.compile && !compile_config.is_null() && compile_config != Config::dict()) {

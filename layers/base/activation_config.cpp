@@ -19,6 +19,20 @@ ActivationFunction read_function(const Config& object) {
   return name;
 }
 
+/// The activation that a layer amounts to, if any.
+std::optional<ActivationFunction> activation_of(const Layer& layer) {
+  const std::string kind = layer.class_name();
+  const Config options = layer.get_config();
+  ActivationFunction activation;
+  if (kind == "Activation") from_config(options["activation"], activation);
+  if (kind == "Activation" || kind == "Identity") return activation;
+  if (kind == "Softmax" && options["axis"] == Config::list({-1})) return "softmax";
+  if (kind == "ELU") return ActivationFunction(kernels::Pointwise{Function::elu, options["alpha"].number()});
+  if (kind != "LeakyReLU" && (kind != "ReLU" || options["threshold"] != 0)) return {};
+  const double limit = options["max_value"].is_null() ? INFINITY : options["max_value"].number();
+  return ActivationFunction(kernels::Pointwise{Function::relu, options["negative_slope"].number(), limit});
+}
+
 }  // namespace
 
 // Keras gives an activation parameters by passing a layer in its place: `activation=LeakyReLU(0.1)`.
@@ -43,13 +57,12 @@ void from_config(const Config& config, ActivationFunction& activation) {
     activation = read_function(config);
     return;
   }
-  const std::optional<BlockPart> part =
-      is_from_keras(config) ? deserialize_layer(config).base().block_part() : std::nullopt;
-  if (!part || part->stage != BlockPart::Stage::none) {
+  const std::optional<ActivationFunction> found =
+      is_from_keras(config) ? activation_of(deserialize_layer(config)) : std::nullopt;
+  if (!found)
     fail("spool does not support {}; make it a layer of its own, or use one of Keras's named activations",
          config);
-  }
-  activation = part->activation;
+  activation = *found;
 }
 
 }  // namespace spool

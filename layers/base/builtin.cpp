@@ -3,33 +3,32 @@
 #include <algorithm>
 #include <array>
 
+#include "spool/autograd/ops/chain.hpp"
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::layers {
 
-void BuiltinLayer::validate() {
+void Builtin::validate() {
   Fields::check([this](Fields& field) { fields(field); });
 }
 
-std::vector<Shape> BuiltinLayer::output_shapes(std::span<const Shape> inputs) const {
-  return {output_shape(detail::only_input(inputs))};
-}
-
-std::vector<Tensor> BuiltinLayer::call_all(std::span<const Tensor> inputs, bool training) const {
-  output_shape(detail::only_input(inputs).shape());
+std::vector<Tensor> Builtin::call_all(std::span<const Tensor> inputs, bool training) const {
+  check_input(detail::only_input(inputs).shape());
   return LayerBase::call_all(inputs, training);
 }
 
-void AcrossAxes::fields(Fields& field) { field("axis", axis_, not_empty); }
-
-Shape AcrossAxes::output_shape(const Shape& input) const {
-  expect_same_axes(input, axis_, rank_);
-  return input;
+Tensor activated_linear(const Tensor& x, const Tensor& kernel, const Tensor& bias,
+                        const ActivationFunction& activation, const ops::ConvOptions& window) {
+  const Tensor y = ops::linear(x, kernel, bias, window, activation.pointwise());
+  return activation.is_pointwise() ? y : activation(y);
 }
 
-bool AcrossAxes::is_samplewise() const {
-  return std::ranges::none_of(axis_, [&](Index axis) { return axis == 0 || axis == -rank_; });
+Tensor at_run_time(std::string_view op, const Tensor& x, const Shape& shape,
+                   std::function<Tensor(const Tensor&)> compute, bool is_random) {
+  if (!x.is_symbolic()) return compute(x);
+  return defer({op, [compute = std::move(compute)](Inputs in) { return compute(in[0]); }, {}, is_random}, {x},
+               {shape, x.dtype()});
 }
 
 void positive(std::string_view option, Index value) {
@@ -67,20 +66,6 @@ void expect_spatial_rank(const Shape& input, int spatial_rank) {
   }
   fail("the input must have the {} axes (batch, {}, channels); received the shape {}. {}", spatial_rank + 2,
        axes.at(static_cast<std::size_t>(spatial_rank - 1)), input, advice);
-}
-
-void expect_same_axes(const Shape& input, const Ints& axes, int built_rank) {
-  for (const Index axis : axes) {
-    const int place = normalize_axis("axis", axis, input.rank());
-    if (axis == -1 || input.rank() == built_rank) continue;
-    // Whether the layer works on the last axis, or mixes samples, is settled when it is built.
-    if (axis == built_rank - 1 || axis == -built_rank || (axis < 0 && place == 0)) {
-      fail(
-          "was built for {} axes, where axis {} has another role than in the shape {}. Write the last axis "
-          "as -1, or make a new layer",
-          built_rank, axis, input);
-    }
-  }
 }
 
 Index known_size(const Shape& input, int axis, Index built_for) {

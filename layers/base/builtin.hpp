@@ -11,24 +11,22 @@
 
 namespace spool::layers {
 
-/// The base of the layers that Keras has too. Unless a class says otherwise, it takes one input, keeps its
-/// shape and treats each sample alone. output_shape() checks each input before call() sees it, and fields()
-/// checks the options, at construction and on loading.
-class BuiltinLayer : public LayerBase {
+/// The base of the layers that Keras has too. Each is its options, build() and call(), which is made of ops.
+/// fields() checks the options, at construction and on loading.
+class Builtin : public LayerBase {
  public:
   /// `options` has a `name` and, if the layer has weights, `trainable`.
   template <class Options>
-  BuiltinLayer(std::string class_name, const Options& options)
+  Builtin(std::string class_name, const Options& options)
       : LayerBase({options.name, is_trainable(options)}), class_name_(std::move(class_name)) {}
 
   std::string class_name() const override { return class_name_; }
   std::string keras_module() const override { return "keras.layers"; }
-  bool is_samplewise() const override { return true; }
+  bool is_traceable() const final { return true; }
   void validate() override;
 
-  Shape output_shape(const Shape& input) const override { return input; }
-  std::vector<Shape> output_shapes(std::span<const Shape> inputs) const override;
-  Tensor call(const Tensor& x, bool training) const override { return run_block_part(x, training); }
+  /// Refuses an input before call() sees it, where the ops would not, or would word it worse.
+  virtual void check_input(const Shape& /*input*/) const {}
   std::vector<Tensor> call_all(std::span<const Tensor> inputs, bool training) const override;
 
  private:
@@ -40,32 +38,16 @@ class BuiltinLayer : public LayerBase {
   std::string class_name_;
 };
 
-/// A built-in layer that keeps its options struct.
-template <class Options>
-class Builtin : public BuiltinLayer {
- public:
-  Builtin(std::string class_name, const Options& options)
-      : BuiltinLayer(std::move(class_name), options), options_(options) {}
+// Parts of call().
 
- protected:
-  Options options_;
-};
+/// A convolution or a dense layer, then the activation.
+Tensor activated_linear(const Tensor& x, const Tensor& kernel, const Tensor& bias,
+                        const ActivationFunction& activation, const ops::ConvOptions& window = {});
 
-/// A built-in layer without weights that works across the axes in its option `axis`.
-class AcrossAxes : public BuiltinLayer {
- public:
-  AcrossAxes(std::string class_name, const auto& options)
-      : BuiltinLayer(std::move(class_name), options), axis_(options.axis) {}
-
-  void fields(Fields& field) override;
-  void build(const Shape& input) override { rank_ = input.rank(); }
-  Shape output_shape(const Shape& input) const override;
-  bool is_samplewise() const override;
-
- protected:
-  Ints axis_;
-  int rank_ = 0;
-};
+/// `compute(x)`, which has that shape, for a function that cannot be traced: it needs sizes that may be None
+/// or, if it `is_random`, draws numbers.
+Tensor at_run_time(std::string_view op, const Tensor& x, const Shape& shape,
+                   std::function<Tensor(const Tensor&)> compute, bool is_random = false);
 
 // Rules for options: `field("units", units_, positive)`.
 
@@ -84,15 +66,13 @@ void channels_last(Fields& field);
 
 /// Refuses an input without `spatial_rank` axes between those of the batch and the channels.
 void expect_spatial_rank(const Shape& input, int spatial_rank);
-/// Refuses an input whose rank gives `axes` another meaning than the one that the layer was built for.
-void expect_same_axes(const Shape& input, const Ints& axes, int built_rank);
 /// The size of `axis`, which must be known, and equal `built_for` unless that is None.
 Index known_size(const Shape& input, int axis, Index built_for = None);
 
 /// Makes the layers of one class for files to fill in, as copies of a `model` with any valid options.
-struct Blank {
-  template <std::derived_from<BuiltinLayer> T>
-  Blank(const T& model) : class_name(model.class_name()), make([model] { return Layer(T(model)); }) {}
+struct Prototype {
+  template <std::derived_from<Builtin> T>
+  Prototype(const T& model) : class_name(model.class_name()), make([model] { return Layer(T(model)); }) {}
 
   std::string class_name;
   std::function<Layer()> make;
@@ -100,7 +80,7 @@ struct Blank {
 
 // Each source file lists the classes in it.
 
-using Family = std::vector<Blank>;
+using Family = std::vector<Prototype>;
 Family activation_family();
 Family convolution_family();
 Family core_family();

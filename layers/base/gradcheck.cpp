@@ -6,16 +6,16 @@ namespace spool {
 
 GradcheckReport gradcheck(const Layer& layer, const std::vector<Tensor>& inputs,
                           const GradcheckOptions& options) {
-  const Layer twin = layer.clone(DType::float64);
-  twin.call(inputs);  // builds it
+  const Layer copy = layer.clone(DType::float64);
+  copy.call(inputs);  // builds it
   GradcheckOptions with_weights = options;
-  for (const Variable& weight : twin.trainable_weights()) with_weights.variables.push_back(weight);
+  for (const Variable& weight : copy.trainable_weights()) with_weights.variables.push_back(weight);
 
   const auto all_outputs = [&](const std::vector<Tensor>& xs) {
     // Each call starts from the same random state, so a layer that draws numbers is still a function.
-    const std::vector<random::SeedGenerator> generators = twin.seed_generators();
+    const std::vector<random::SeedGenerator> generators = copy.seed_generators();
     for (std::size_t i = 0; i < generators.size(); ++i) generators[i].set_state({options.seed, i << 32});
-    std::vector<Tensor> outputs = twin.call(xs, {.training = true});
+    std::vector<Tensor> outputs = copy.call(xs, {.training = true});
     if (outputs.size() == 1) return outputs.front();
     for (Tensor& y : outputs) y = ops::reshape(y, {-1});
     return ops::concatenate(outputs);

@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <map>
 
-#include "spool/autograd/ops/block.hpp"
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/layers/base/layer_state.hpp"
@@ -16,8 +15,8 @@
 namespace spool {
 namespace {
 
-/// How many more elements the BlankWeights on this thread allows.
-thread_local std::optional<Index> blank_elements_left;
+/// How many more elements the PlaceholderWeights on this thread allows.
+thread_local std::optional<Index> placeholder_budget;
 
 bool is_upper(char letter) { return letter >= 'A' && letter <= 'Z'; }
 bool is_lower(char letter) { return letter >= 'a' && letter <= 'z'; }
@@ -34,12 +33,13 @@ std::vector<Tensor> call_on_zeros(const LayerBase& layer, std::span<const Shape>
       if (shape[axis] == None) shape[axis] = axis == 0 ? batch : size;
     }
     // A file must not fill the memory by naming a vast input.
-    if (blank_elements_left && shape.size() > Index{1} << 28) {
+    if (placeholder_budget && shape.size() > Index{1} << 28) {
       fail("its class must override output_shape() for an input as large as {}", shape);
     }
     inputs.push_back(ops::zeros(shape, layer.dtype()));
   }
-  const PauseRecording pause;
+  const PauseRecording unseen;
+  const Tracing::Pause untraced;
   return detail::call(layer, inputs, false);
 }
 
@@ -121,8 +121,9 @@ std::vector<Shape> detail::shapes_by_calling(const LayerBase& layer, std::span<c
   return shapes;
 }
 
-detail::BlankWeights::BlankWeights(Index limit) : outer_(std::exchange(blank_elements_left, limit)) {}
-detail::BlankWeights::~BlankWeights() { blank_elements_left = outer_; }
+detail::PlaceholderWeights::PlaceholderWeights(Index limit)
+    : outer_(std::exchange(placeholder_budget, limit)) {}
+detail::PlaceholderWeights::~PlaceholderWeights() { placeholder_budget = outer_; }
 
 LayerBase::LayerBase(const LayerOptions& options) : state_(std::make_unique<State>()) {
   state_->name = options.name;
@@ -140,10 +141,8 @@ LayerBase::~LayerBase() = default;
 
 void LayerBase::build(const Shape& /*input*/) {}
 
-Tensor LayerBase::call(const Tensor& x, bool training) const {
-  if (!block_part()) fail("its class must override call(), or call_all() for several inputs");
-  output_shape(x.shape());
-  return run_block_part(x, training);
+Tensor LayerBase::call(const Tensor& /*x*/, bool /*training*/) const {
+  fail("its class must override call(), or call_all() for several inputs");
 }
 
 Shape LayerBase::output_shape(const Shape& input) const {
@@ -178,21 +177,16 @@ std::string LayerBase::class_name() const {
 
 std::string LayerBase::keras_module() const { return {}; }
 bool LayerBase::is_samplewise() const { return false; }
-std::optional<BlockPart> LayerBase::block_part() const { return {}; }
-void LayerBase::fill_block(Tensor& /*x*/, ops::Block& /*block*/, bool /*training*/) const {}
+bool LayerBase::is_traceable() const { return false; }
 
 const std::string& LayerBase::name() const { return state_->name; }
 std::string LayerBase::title() const { return fmt::format(R"({} "{}")", class_name(), name()); }
 DType LayerBase::dtype() const { return state_->dtype.value_or(DType::float32); }
-bool LayerBase::trainable() const { return state_->trainable; }
 
-Tensor LayerBase::run_block_part(Tensor x, bool training) const {
-  const BlockPart part = block_part().value_or(BlockPart{});
-  if (part.stage == BlockPart::Stage::none) return part.activation(x);
-  ops::Block block{.activation = part.activation.pointwise()};
-  fill_block(x, block, training);
-  x = ops::block(x, block);
-  return part.activation.is_pointwise() ? x : part.activation(x);
+bool LayerBase::trainable() const {
+  if (Tracing* tracing = Tracing::current())
+    tracing->assumptions.emplace_back(&state_->trainable, state_->trainable);
+  return state_->trainable;
 }
 
 Variable LayerBase::add_weight(std::string name, const Shape& shape, const WeightOptions& options) {
@@ -201,11 +195,11 @@ Variable LayerBase::add_weight(std::string name, const Shape& shape, const Weigh
     fail(R"(the weight "{}" would have the shape {}; the input's sizes on those axes must be known)", name,
          shape);
   }
-  if (blank_elements_left && (*blank_elements_left -= shape.size()) < 0) {
+  if (placeholder_budget && (*placeholder_budget -= shape.size()) < 0) {
     fail(R"(the weight "{}" of shape {} is more than the file holds)", name, shape);
   }
   const DType type = options.dtype.value_or(dtype());
-  const Variable variable(blank_elements_left ? ops::zeros(shape, type) : options.initializer(shape, type),
+  const Variable variable(placeholder_budget ? ops::zeros(shape, type) : options.initializer(shape, type),
                           {.trainable = options.trainable && trainable(), .name = this->name() + "/" + name});
   std::vector<State::Weight>& weights = state_->weights;
   const auto end =

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "spool/autograd/symbolic.hpp"
 #include "spool/layers/layer.hpp"
 #include "spool/tensor/locks.hpp"
 
@@ -42,8 +43,8 @@ struct LayerBase::State {
   std::vector<Weight> weights;  ///< those that learn come first
   std::vector<Part> parts;
   std::vector<random::SeedGenerator> generators;
-  std::vector<std::weak_ptr<const LayerCall>>
-      calls;  ///< its uses in graphs, oldest first; under `table_mutex`
+  std::vector<DType> output_dtypes;        ///< of a model
+  std::vector<std::weak_ptr<Node>> calls;  ///< its uses in graphs, oldest first; under `table_mutex`
 
   std::shared_ptr<LayerBase> (*copier)(const LayerBase&) = nullptr;
   std::optional<Layer> (*maker)() = nullptr;  ///< calls the class's default constructor, if it has one
@@ -69,7 +70,21 @@ inline bool is_custom(const LayerBase& layer) { return layer.keras_module().empt
 /// Runs the layer's call_all(). The layers that it calls in turn inherit `training`.
 std::vector<Tensor> call(const LayerBase& layer, std::span<const Tensor> inputs,
                          std::optional<bool> training);
-/// The mode of the innermost such call on this thread.
+/// Casts the inputs and calls the layer. Under a Tracing, one that is not traceable becomes a single node,
+/// whose parameters are an OpaqueCall. `shapes` are then its outputs', if they are known already.
+std::vector<Tensor> apply(const LayerBase& layer, Inputs inputs, std::optional<bool> training,
+                          std::vector<Shape> shapes = {});
+struct OpaqueCall {
+  const LayerBase* layer;
+  std::optional<bool> training;
+};
+/// Refuses a layer with weights that no layer which is calling it holds, since nothing would train or save
+/// them.
+void expect_held(const LayerBase& layer);
+/// What a built layer gives for such inputs.
+std::vector<TensorSpec> output_specs(const LayerBase& layer, const std::vector<TensorSpec>& inputs);
+
+/// The mode of the innermost call on this thread.
 std::optional<bool> inherited_mode();
 
 template <class Value>
@@ -92,12 +107,13 @@ void all_fields(LayerBase& layer, Fields& field);
 /// Refuses a bad name, then bad options.
 void validate(LayerBase& layer);
 
-/// Notes a use of `layer` in a graph, and returns its outputs.
+/// Notes a use of `layer` in a graph, and returns its outputs. The node's parameters are its CallOptions.
 std::vector<SymbolicTensor> add_call(const Layer& layer, std::vector<SymbolicTensor> inputs,
-                                     std::vector<Shape> output_shapes, DType dtype,
-                                     std::optional<bool> training = {});
+                                     std::vector<TensorSpec> outputs, const CallOptions& options = {});
 /// The oldest use of the layer that is still in a graph, or null.
-std::shared_ptr<const LayerCall> first_call(const LayerBase& layer);
+std::shared_ptr<Node> first_call(const LayerBase& layer);
+/// The layer that gave a symbolic tensor. For an op, it is one of the role `operation`.
+Layer layer_of(const SymbolicTensor& x);
 /// The tensor that an InputLayer stands for.
 SymbolicTensor input_tensor(const Layer& layer);
 
@@ -118,12 +134,12 @@ std::optional<DType> clone_dtype();
 
 /// While it lives, this thread's new weights are zeros, for values that are about to replace them. More than
 /// `limit` elements in all is an error, so a file cannot claim more memory than its own size.
-class BlankWeights {
+class PlaceholderWeights {
  public:
-  explicit BlankWeights(Index limit);
-  ~BlankWeights();
-  BlankWeights(const BlankWeights&) = delete;
-  BlankWeights& operator=(const BlankWeights&) = delete;
+  explicit PlaceholderWeights(Index limit);
+  ~PlaceholderWeights();
+  PlaceholderWeights(const PlaceholderWeights&) = delete;
+  PlaceholderWeights& operator=(const PlaceholderWeights&) = delete;
 
  private:
   std::optional<Index> outer_;

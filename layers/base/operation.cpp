@@ -36,107 +36,94 @@ constexpr std::array functions{
     Function{"Tanh", nullptr, ops::tanh},
 };
 
-class Operation final : public layers::BuiltinLayer {
+/// "hard_sigmoid" gives "HardSigmoid".
+std::string class_of(std::string_view op) {
+  std::string name;
+  for (std::size_t i = 0; i < op.size(); ++i) {
+    const bool starts_word = i == 0 || op[i - 1] == '_';
+    if (op[i] != '_') name += starts_word ? static_cast<char>(op[i] - 'a' + 'A') : op[i];
+  }
+  return name;
+}
+
+/// A constant, or nothing for an input of the layer.
+using Argument = std::optional<Tensor>;
+
+class Operation final : public layers::Builtin {
  public:
-  Operation(const Function& function, std::vector<Tensor> constants, const std::string& name)
-      : BuiltinLayer(std::string(function.class_name), LayerOptions{name}),
-        function_(function),
-        given_(std::move(constants)) {
+  Operation(std::string class_name, Op op, std::vector<Argument> arguments, const std::string& name)
+      : Builtin(std::move(class_name), LayerOptions{name}),
+        op_(std::move(op)),
+        arguments_(std::move(arguments)) {
     state().role = detail::Role::operation;
   }
 
   std::string keras_module() const override { return "keras.src.ops.numpy"; }
-  void validate() override {
-    const std::size_t count = function_.binary != nullptr ? 2 : 1;
-    if (given_.size() != count) fail("takes {} operands; received {}", count, given_.size());
-  }
-  const std::vector<Tensor>& constants() const { return given_; }
+  void validate() override { state().built = true; }
+  const std::vector<Argument>& arguments() const { return arguments_; }
 
-  void build_all(std::span<const Shape> inputs) override {
-    cast_ = given_;
-    for (Tensor& constant : cast_) {
-      if (constant.defined()) constant = ops::cast(constant, dtype());
-    }
-    // NumPy lines up the last axes, so the batch axis of the highest rank may meet some other axis.
-    const int rank = output_shapes(inputs).front().rank();
-    samplewise_ =
-        std::ranges::all_of(inputs, [&](const Shape& input) { return input.rank() == rank; }) &&
-        std::ranges::all_of(given_, [&](const Tensor& x) { return x.rank() < rank || x.shape()[0] == 1; });
-  }
-  bool is_samplewise() const override { return samplewise_; }
-  std::optional<BlockPart> block_part() const override {
-    if (function_.binary != ops::add) return {};
-    return BlockPart{BlockPart::Stage::residual};
-  }
-
-  std::vector<Shape> output_shapes(std::span<const Shape> inputs) const override {
-    const auto count = std::ranges::count(given_, false, &Tensor::defined);
+  std::vector<Tensor> call_all(Inputs inputs, bool /*training*/) const override {
+    const auto count = std::ranges::count(arguments_, false, &Argument::has_value);
     if (std::ssize(inputs) != count) fail("takes {} inputs; received {}", count, inputs.size());
-    Shape shape;
-    for (const Shape& input : inputs) shape = broadcast_shapes("its operands", shape, input);
-    for (const Tensor& constant : given_) shape = broadcast_shapes("its operands", shape, constant.shape());
-    return {shape};
-  }
-  std::vector<Tensor> call_all(std::span<const Tensor> inputs, bool /*training*/) const override {
-    if (function_.unary != nullptr) return {function_.unary(inputs.front())};
-    return {function_.binary(cast_[0].defined() ? cast_[0] : inputs.front(),
-                             cast_[1].defined() ? cast_[1] : inputs.back())};
+    std::vector<Tensor> all;
+    for (auto next = inputs.begin(); const Argument& argument : arguments_)
+      all.push_back(argument ? *argument : *next++);
+    std::vector<Tensor> outputs;
+    op_.run(all, outputs);
+    // In a graph that is being copied or loaded, the new node takes this one's name.
+    if (Tracing::current() == nullptr && outputs[0].is_symbolic() && outputs[0].call().origin.name.empty())
+      Node::of(outputs[0])->origin.name = name();
+    return outputs;
   }
 
  private:
-  Function function_;
-  std::vector<Tensor> given_;  // undefined for an input
-  std::vector<Tensor> cast_;
-  bool samplewise_ = false;
+  Op op_;
+  std::vector<Argument> arguments_;
 };
 
-SymbolicTensor apply(const char* class_name, std::initializer_list<SymbolicOperand> operands) {
-  std::vector<Config> constants;
-  std::vector<SymbolicTensor> inputs;
-  for (const SymbolicOperand& operand : operands) {
-    constants.push_back(operand.tensor ? Config() : Config(operand.number));
-    if (operand.tensor) inputs.push_back(*operand.tensor);
-  }
-  return detail::make_operation(class_name, constants)(inputs);
+const Function& find_function(const std::string& class_name) {
+  std::vector<std::string_view> names;
+  for (const Function& function : functions) names.push_back(function.class_name);
+  return functions.at(find_name("a keras.ops node", class_name, names));
 }
 
 }  // namespace
 
+Layer detail::operation_of(const Node& node) {
+  std::vector<Argument> arguments;
+  for (const Tensor& x : node.inputs) arguments.push_back(x.is_symbolic() ? Argument() : x);
+  return Operation(class_of(node.op.name), node.op, std::move(arguments), node.origin.name);
+}
+
 Layer detail::make_operation(const std::string& class_name, const std::vector<Config>& arguments,
                              const std::string& name) {
-  std::vector<std::string_view> names;
-  for (const Function& function : functions) names.push_back(function.class_name);
-  const Function& function = functions.at(find_name("a keras.ops node", class_name, names));
-  std::vector<Tensor> constants;
-  for (const Config& argument : arguments) from_config(argument, constants.emplace_back());
-  return Operation(function, std::move(constants), name);
+  const Function& function = find_function(class_name);
+  const std::size_t count = function.binary != nullptr ? 2 : 1;
+  if (arguments.size() != count) fail("takes {} operands; received {}", count, arguments.size());
+  std::vector<Argument> constants(count);
+  for (std::size_t i = 0; i < count; ++i) from_config(arguments[i], constants[i]);
+  const auto run = [&function](Inputs in) {
+    const auto operand = [](const Tensor& x) {
+      return !x.is_symbolic() && x.rank() == 0 ? Operand(x.item()) : Operand(x);
+    };
+    return function.unary != nullptr ? function.unary(in[0])
+                                     : function.binary(operand(in[0]), operand(in[1]));
+  };
+  return Operation(class_name, {{}, run}, std::move(constants), name);
 }
 
 std::vector<Config> detail::operation_arguments(const Layer& operation) {
   std::vector<Config> arguments;
-  for (const Tensor& constant : operation.as<Operation>()->constants()) {
+  find_function(operation.class_name());
+  for (const Argument& constant : operation.as<Operation>()->arguments()) {
     Config value = to_config(constant);
     if (value.is_list()) {
-      const Config array = Config::dict({{"value", value}, {"dtype", to_config(operation.dtype())}});
+      const Config array = Config::dict({{"value", value}, {"dtype", to_config(constant->dtype())}});
       value = Config::dict({{"class_name", "__numpy__"}, {"config", array}});
     }
     arguments.push_back(std::move(value));
   }
   return arguments;
 }
-
-SymbolicTensor operator+(const SymbolicOperand& x1, const SymbolicOperand& x2) {
-  return apply("Add", {x1, x2});
-}
-SymbolicTensor operator-(const SymbolicOperand& x1, const SymbolicOperand& x2) {
-  return apply("Subtract", {x1, x2});
-}
-SymbolicTensor operator*(const SymbolicOperand& x1, const SymbolicOperand& x2) {
-  return apply("Multiply", {x1, x2});
-}
-SymbolicTensor operator/(const SymbolicOperand& x1, const SymbolicOperand& x2) {
-  return apply("TrueDivide", {x1, x2});
-}
-SymbolicTensor operator-(const SymbolicTensor& x) { return apply("Negative", {x}); }
 
 }  // namespace spool

@@ -1,21 +1,22 @@
 #pragma once
 
-// The nodes that arithmetic on symbolic tensors leaves in a graph: keras.ops's, which are not layers to
-// Keras.
+// Ops between a model's layers. Keras lists each as it lists a layer, so each is wrapped in one.
 
 #include <string>
 #include <vector>
 
+#include "spool/autograd/symbolic.hpp"
 #include "spool/layers/layer.hpp"
 
 namespace spool::detail {
 
-/// `class_name` is Keras's, such as "TrueDivide". `arguments` has each constant operand, and null for each
-/// that is an input.
-Layer make_operation(const std::string& class_name, const std::vector<Config>& arguments,
-                     const std::string& name = {});
+/// The layer that runs a node's op on its symbolic inputs, and holds the constant ones.
+Layer operation_of(const Node& node);
 
-/// The same list, as a file holds it.
+/// The keras.ops node of that class. In `arguments`, null stands for a tensor of the graph.
+Layer make_operation(const std::string& class_name, const std::vector<Config>& arguments,
+                     const std::string& name);
+/// The arguments in that form.
 std::vector<Config> operation_arguments(const Layer& operation);
 
 }  // namespace spool::detail

@@ -29,7 +29,7 @@ std::function<Layer()> find_builtin(const std::string& class_name) {
     for (const Family& family :
          {activation_family(), convolution_family(), core_family(), image_family(), input_family(),
           merging_family(), normalization_family(), pooling_family(), reshaping_family()}) {
-      for (const Blank& blank : family) all.emplace(blank.class_name, blank.make);
+      for (const Prototype& each : family) all.emplace(each.class_name, each.make);
     }
     return all;
   }();
@@ -43,7 +43,7 @@ std::function<Layer()> find_registered(const Config& name) {
   return found == registered().makers.end() ? nullptr : found->second;
 }
 
-Layer blank_layer(const Config& object) {
+Layer new_layer(const Config& object) {
   const std::string& class_name = object["class_name"].text();
   // A Python class of the user's own may have the name of one of Keras's, and must not pass for it.
   std::function<Layer()> make = is_from_keras(object) ? find_builtin(class_name) : nullptr;
@@ -53,7 +53,7 @@ Layer blank_layer(const Config& object) {
   if (class_name == "Lambda") {
     fail(
         "holds Python code, which spool never runs. Replace it in Keras with built-in layers, or with a "
-        "class that has a twin given to spool::register_layer");
+        "class whose C++ counterpart is given to spool::register_layer");
   }
   fail(R"(spool has no such layer. Write it as a LayerBase, and call spool::register_layer<YourClass>("{}") )"
        "before loading",
@@ -98,9 +98,9 @@ Layer deserialize_layer(const Config& object) {
   const std::string& class_name = object.at("class_name").text();
   const Config& config = object.at("config");
   const auto read = [&] {
-    Layer blank = blank_layer(object);
-    Fields::read(config, [&](Fields& field) { detail::all_fields(blank.base(), field); });
-    return blank;
+    Layer made = new_layer(object);
+    Fields::read(config, [&](Fields& field) { detail::all_fields(made.base(), field); });
+    return made;
   };
   Layer layer = in_context([&] { return fmt::format("{} {}", class_name, config["name"]); }, read);
   layer.base().state().name_is_automatic = !config.contains("name");

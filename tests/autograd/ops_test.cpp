@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "support/block.hpp"
 #include "support/gradcheck.hpp"
 
 using namespace spool;
@@ -154,7 +155,7 @@ TEST_CASE("no op takes an undefined tensor, and none crashes on an operand of an
            },
            [](In in) { return ops::depthwise_conv(in[0], in[1]); },
            [](In in) { return ops::conv_transpose(in[0], in[1], {2}); },
-           [](In in) { return ops::block(in[0], {.linear = ops::Linear{in[1]}, .pool = ops::Pool{}}); },
+           [](In in) { return run_block(in[0], {.linear = Block::Linear{in[1]}, .pool = ops::Pool{}}); },
            [](In in) { return ops::matmul(in[0], in[1]); },
            [](In in) {
              return ops::sum(ops::max_pool(in[0], 2)) + ops::sum(ops::adaptive_average_pool(in[1], 2));

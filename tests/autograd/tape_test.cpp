@@ -4,6 +4,7 @@
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/tensor/memory.hpp"
+#include "support/block.hpp"
 #include "support/check.hpp"
 
 using namespace spool;
@@ -72,7 +73,7 @@ TEST_CASE("through a fused op, such a late tape gives an error and not a wrong n
   const Variable kernel(noise({2, 3}, 1));
   GradientTape inner;
   const Tensor y =
-      ops::block(noise({4, 2}, 2), {.linear = ops::Linear{kernel}, .activation = {kernels::Function::tanh}});
+      run_block(noise({4, 2}, 2), {.linear = Block::Linear{kernel}, .activation = {kernels::Function::tanh}});
   GradientTape outer;
   const Tensor slope = inner.gradient(y, kernel);
   CHECK(refuses([&] { outer.gradient(slope * kernel, kernel); },

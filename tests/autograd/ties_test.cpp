@@ -3,10 +3,10 @@
 #include <random>
 
 #include "spool/autograd/ops.hpp"
-#include "spool/autograd/ops/block.hpp"
 #include "spool/autograd/ops/window/geometry.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
+#include "support/block.hpp"
 #include "support/oracle.hpp"
 #include "support/own_process.hpp"
 
@@ -67,7 +67,7 @@ TEST_CASE("a ReLU stays shut over windows of zeros") {
       GradientTape tape;
       const Tensor y =
           fused
-              ? ops::block(x, {.linear = ops::Linear{kernel, bias}, .activation = {kernels::Function::relu}})
+              ? run_block(x, {.linear = Block::Linear{kernel, bias}, .activation = {kernels::Function::relu}})
               : ops::relu(ops::conv(x, kernel) + bias);
       CHECK(close(tape.gradient(y, bias), std::vector<double>(8, 2 * 8)));  // two columns of eight outputs
     }
@@ -104,7 +104,7 @@ TEST_CASE("so they do with a stride in depth, with a residual, and when transpos
   std::vector<double> sums = plain_sums(x, kernel, {.padding = "same"});
   std::ranges::transform(sums, residual.to_vector<double>(), sums.begin(), std::plus());
   CHECK(has_ties_of(
-      ops::block(x, {.linear = ops::Linear{kernel, {}, {.padding = "same"}}, .residual = residual}), sums));
+      run_block(x, {.linear = Block::Linear{kernel, {}, {.padding = "same"}}, .residual = residual}), sums));
 
   const kernels::Conv conv = ops::detail::conv_geometry("", {2, 15, 47, channels}, kernel.shape(), {});
   CHECK(has_ties_of(ops::conv_transpose(x, kernel), conv_oracle(conv, ops::zeros(conv.input), kernel, x).dx));
@@ -156,7 +156,7 @@ TEST_CASE("the first of equal cells wins a max pool, whichever way the gradient 
 
   for (const bool fused : {true, false}) {
     const auto pooled = [&](const Tensor& x) {
-      return fused ? ops::block(x, {.linear = ops::Linear{kernel}, .pool = ops::Pool{}})
+      return fused ? run_block(x, {.linear = Block::Linear{kernel}, .pool = ops::Pool{}})
                    : ops::max_pool(ops::conv(x, kernel), 2);
     };
     CHECK(accurate(value_and_grad(pooled, ones).grad, expected));
@@ -175,9 +175,9 @@ TEST_CASE("a saliency map of flat and chequered images matches that in float64")
       const auto score = [&](Tensor x) {
         for (const unsigned seed : {1, 2}) {
           const Tensor kernel = ops::cast(noise({3, 3, channels, channels}, seed), dtype);
-          x = ops::block(
-              x,
-              {.linear = ops::Linear{kernel}, .activation = {kernels::Function::relu}, .pool = ops::Pool{}});
+          x = run_block(x, {.linear = Block::Linear{kernel},
+                            .activation = {kernels::Function::relu},
+                            .pool = ops::Pool{}});
         }
         return x;
       };

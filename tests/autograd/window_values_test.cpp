@@ -5,6 +5,7 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
+#include "support/block.hpp"
 #include "support/check.hpp"
 
 using namespace spool;
@@ -21,7 +22,7 @@ struct Line {
   int axis;
   Index channels;
   DType dtype;
-  bool fused;  ///< through ops::block, with a depthwise kernel
+  bool fused;  ///< through ops::chain, with a depthwise kernel
 
   Ints size(Index along) const { return Shape::filled(rank, 1).with(axis, along); }
 
@@ -38,14 +39,14 @@ struct Line {
 
   Op conv(const Values& taps, const ops::ConvOptions& options) const {
     return [=, *this](const Tensor& x) {
-      return fused ? ops::block(x, {ops::Linear{depthwise(taps), {}, options}})
+      return fused ? run_block(x, {Block::Linear{depthwise(taps), {}, options}})
                    : ops::conv(x, diagonal(taps), options);
     };
   }
   Op pool(bool is_max, const Ints& window, const ops::PoolOptions& options) const {
     return [=, *this](const Tensor& x) {
       if (fused)
-        return ops::block(x, {.linear = ops::Linear{depthwise({1})}, .pool = {{is_max, window, options}}});
+        return run_block(x, {.linear = Block::Linear{depthwise({1})}, .pool = {{is_max, window, options}}});
       return is_max ? ops::max_pool(x, window, options) : ops::average_pool(x, window, options);
     };
   }
@@ -178,7 +179,7 @@ TEST_CASE("each group sees its own channels") {
   for_each_line([](const Line& line) {
     const Tensor kernel = tensor(line.size(1) + Shape{2, 2}, {1, 10, 100, 1000}, line.dtype);
     const Op conv = [&](const Tensor& x) {
-      return line.fused ? ops::block(x, {ops::Linear{kernel}}) : ops::conv(x, kernel);
+      return line.fused ? run_block(x, {Block::Linear{kernel}}) : ops::conv(x, kernel);
     };
     const Shape cell = Shape::filled(line.rank + 1, 1);
     const auto [y, gradient] = value_and_grad(conv, tensor(cell + Shape{4}, {1, 2, 3, 4}, line.dtype));
@@ -216,7 +217,9 @@ TEST_CASE("an outlier reaches only its own windows, and no other sample") {
     const Shape cell = Shape{2, 5, 6}.slice(1 - sample.rank());
     for (const Index size : {3, 5}) {
       const Tensor kernel = ops::ones(Shape::filled(cell.rank(), size) + Shape{sample[-1], sample[-1]});
-      const Op fused = [&](const Tensor& x) { return ops::block(x, {ops::Linear{kernel, {}, {1, "same"}}}); };
+      const Op fused = [&](const Tensor& x) {
+        return run_block(x, {Block::Linear{kernel, {}, {1, "same"}}});
+      };
       const Tensor calm = fused(ones_but(sample, cell, 1));
       for (const double outlier : {30.0, 95.0, 250.0, 1e3, 1e6, 1e35, double{INFINITY}, double{NAN}}) {
         INFO(fmt::format("{} in {}, with a kernel of {}", outlier, sample, size));
@@ -248,7 +251,7 @@ TEST_CASE("behind a max pool, an infinite gradient reaches only its winner's win
   const Variable x(noise({2, 12, 12, 1}, 1));
   const Variable kernel(ops::ones({5, 5, 1, 6}));
   GradientTape tape;
-  const Tensor y = ops::block(x * 1, {.linear = ops::Linear{kernel}, .pool = ops::Pool{}});
+  const Tensor y = run_block(x * 1, {.linear = Block::Linear{kernel}, .pool = ops::Pool{}});
   const Tensor dx = tape.gradient(y, std::vector{x, kernel}, {ones_but({4, 4, 6}, {3, 3}, INFINITY)})[0];
   CHECK(ops::sum(ops::equal(dx, INFINITY)).item() == 25);
   CHECK(ops::sum(ops::isnan(dx)).item() == 0);

@@ -45,8 +45,8 @@ void mutate(Json& config, std::minstd_rand& random) {
 
 std::optional<Model> open(std::string_view text) try {
   const Config config = parse_json(text);
-  const detail::BlankWeights blank(1 << 16);
-  const Model model = deserialize_model(config);
+  const detail::PlaceholderWeights blank(1 << 16);
+  const Model model = deserialize_model(config, spool::spool_metadata());
   if (!config["compile_config"].is_null()) model.compile_from_config(config["compile_config"]);
   if (model.built()) model.summary_text();
   return model;
@@ -71,8 +71,8 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
 /// A config is refused with an Error, or gives a model whose own config opens again.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   if (const std::optional<Model> model = open({reinterpret_cast<const char*>(data), size})) {
-    const detail::BlankWeights blank(1 << 20);
-    deserialize_model(serialize_layer(*model));
+    const detail::PlaceholderWeights blank(1 << 20);
+    deserialize_model(serialize_layer(*model), spool::spool_metadata());
     model->get_compile_config();
   }
   return 0;

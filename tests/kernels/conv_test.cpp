@@ -193,7 +193,7 @@ TEST_CASE("a max pool's winners alone give both gradients") {
   std::mt19937 random(3);
   for (int checked = 0; checked < 60;) {
     const Conv conv = random_geometry(random);
-    const auto pool = ops::detail::pool_geometry("", true, conv.output, 2 + checked % 2, {2, "same"});
+    const auto pool = ops::detail::pool_geometry("", {true, 2 + checked % 2, {2, "same"}}, conv.output);
     if (Winners<float>::cycles(conv, pool, {true, true, false}) == never) continue;
     ++checked;
     const Tensor x = noise(conv.input, 1);

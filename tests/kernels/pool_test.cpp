@@ -42,7 +42,7 @@ TEST_CASE(
     std::vector<double> values = noise(shape, i).to_vector();
     for (double& value : values) value = std::round(value * 3);
     const Tensor x = tensor(shape, values, dtype);
-    const kernels::Pool pool = ops::detail::pool_geometry("", is_max, shape, size, options);
+    const kernels::Pool pool = ops::detail::pool_geometry("", {is_max, size, options}, shape);
     const Tensor dy = noise(pool.output, 1, dtype);
     const auto window =
         ops::detail::conv_geometry("", shape, size + Shape{1, shape[-1]}, {options.strides, options.padding})

@@ -116,9 +116,9 @@ TEST_CASE("Dense and the activation layers") {
   check(Dense(3), "linear", {4, 5});
   check(Dense(3, {.activation = "softmax"}), "three axes, softmax", image(1));
   const Tensor wide = test::noise({3, 8}, 2) * 3;
-  for (const char* name :
-       {"relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid", "hard_sigmoid",
-        "hard_silu", "softplus", "softsign", "mish", "exponential", "softmax", "log_softmax"}) {
+  for (const char* name : {"relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "silu", "tanh", "sigmoid",
+                           "hard_sigmoid", "hard_silu", "softplus", "softsign", "mish", "exponential",
+                           "log_sigmoid", "softmax", "log_softmax"}) {
     check(Activation(name), name, wide);
   }
   check(ReLU({.max_value = 2, .negative_slope = 0.1, .threshold = 0.5}), "limit, slope, threshold", wide);

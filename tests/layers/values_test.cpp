@@ -126,7 +126,7 @@ TEST_CASE("a layer that works along axes takes inputs of another rank") {
   CHECK(close(second(windows), ops::softmax(windows, 1)));
   const Softmax last(1);
   last(rows);
-  CHECK(refuses([&] { last(windows); }, {"built for 2 axes", "-1"}));
+  CHECK(close(last(windows), ops::softmax(windows, 1)));
 }
 
 TEST_CASE("Normalization adapts to data") {

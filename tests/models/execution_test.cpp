@@ -35,7 +35,7 @@ TEST_CASE("the profile has a row for each fused step, with its operations, and c
   const Profile result = profile(model, noise({2, 24, 24, 3}, 1), {.repeats = 2});
 
   REQUIRE(result.steps.size() == 4);
-  CHECK(result.steps[0].layers == "first + norm");
+  CHECK(result.steps[0].layers.starts_with("first + norm + re_lu"));
   CHECK(result.steps[1].layers == "second + pool");
   CHECK(result.steps[1].output_shape == Shape{2, 10, 10, 16});
   constexpr double first = 2.0 * 2 * 22 * 22 * 27 * 16;

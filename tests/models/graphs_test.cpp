@@ -120,9 +120,9 @@ TEST_CASE("several inputs and outputs, and arithmetic") {
   REQUIRE(ys.size() == 4);
   CHECK(close(ops::concatenate(ys), {7, 13, -6, -3, -1.5, -2.5, 1, 2}));
   CHECK(model.layers().size() == 2);
-  CHECK(refuses([&] { a + Input({3}); }, {"Add", "(None, 2)", "(None, 3)"}));
-  CHECK(refuses([&] { Model(a, a + b); }, {b.call().layer.name(), "not among the inputs"}));
-  CHECK(refuses([&] { Model({a, b}, -a); }, {"no output depends on", b.call().layer.name()}));
+  CHECK(refuses([&] { a + Input({3}); }, {"add", "(None, 2)", "(None, 3)"}));
+  CHECK(refuses([&] { Model(a, a + b); }, {Layer(b).name(), "not among the inputs"}));
+  CHECK(refuses([&] { Model({a, b}, -a); }, {"no output depends on", Layer(b).name()}));
 }
 
 TEST_CASE("layers are in Keras's order: the farthest from the outputs first") {

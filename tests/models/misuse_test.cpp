@@ -256,7 +256,7 @@ TEST_CASE("what looks like misuse, but has one right meaning, works") {
   SUBCASE("handles that were moved from") {
     // NOLINTBEGIN(bugprone-use-after-move, performance-move-const-arg, clang-analyzer-cplusplus.Move)
     Layer layer = Rescaling(2);
-    SymbolicTensor x = Input({1});
+    Input x({1});
     optim::Optimizer optimizer = optim::SGD(0);
     Dataset data = Dataset::from_tensors(column({3}), column({0}));
     const std::tuple taken(std::move(layer), std::move(x), std::move(optimizer), std::move(data));

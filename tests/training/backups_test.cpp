@@ -84,6 +84,15 @@ TEST_CASE("calls to fit that share a folder resume to the bits of an unbroken ru
   }
 }
 
+TEST_CASE("a call that is tried again in one process resumes, though an equal call had finished before it") {
+  const ScratchFolder folder;
+  Program{folder.path()}.fit(seeded(1), 3);
+  CHECK_THROWS(Program{folder.path(), 4}.fit(seeded(1), 3));
+  Program again{folder.path()};
+  again.fit(seeded(2), 3);
+  CHECK(again.steps == 2);
+}
+
 TEST_CASE("a second call trains, though the backup of the first is kept") {
   const ScratchFolder folder;
   Program program{.folder = folder.path(), .deletes = false};

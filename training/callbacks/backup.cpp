@@ -17,13 +17,41 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Replaces the ids of the calls that this process has finished with `folder`, and returns the earlier ones.
-std::vector<double> exchange_finished_calls(const fs::path& folder, std::vector<double> ids) {
-  const fs::path key = fs::weakly_canonical(fs::absolute(folder) / ".");
-  const std::scoped_lock lock(detail::table_mutex);
-  static std::map<fs::path, std::vector<double>> finished;
-  return std::exchange(finished[key], std::move(ids));
-}
+/// The calls to fit that this process has made with one folder.
+class Calls {
+ public:
+  /// Notes that a call begins, and returns the ids of those that its program has finished.
+  static std::vector<double> begin(const fs::path& folder, double id, Index first_weights) {
+    return change(folder, [&](Calls& calls) {
+      // After a call has failed, the next one either tries it again or starts the program again.
+      const bool is_first = !calls.finished_.empty() && id == calls.finished_[0] &&
+                            (id != calls.open_ || first_weights == calls.first_weights_);
+      if (calls.open_ && is_first) calls.finished_.clear();
+      if (calls.finished_.empty()) calls.first_weights_ = first_weights;
+      calls.open_ = id;
+    });
+  }
+
+  static void finish(const fs::path& folder, std::vector<double> ids) {
+    change(folder, [&](Calls& calls) {
+      calls.finished_ = std::move(ids);
+      calls.open_.reset();
+    });
+  }
+
+ private:
+  static std::vector<double> change(const fs::path& folder, const std::function<void(Calls&)>& action) {
+    const fs::path key = fs::weakly_canonical(fs::absolute(folder) / ".");
+    const std::scoped_lock lock(detail::table_mutex);
+    static std::map<fs::path, Calls> all;
+    action(all[key]);
+    return all[key].finished_;
+  }
+
+  std::vector<double> finished_;
+  std::optional<double> open_;  // the call that is running, or has failed
+  Index first_weights_ = 0;     // of the first call
+};
 
 Index checksum(std::span<const std::byte> bytes, Index start = 0) {
   return static_cast<Index>(
@@ -140,8 +168,7 @@ void BackupAndRestore::start() {
   origin_ = {.description = to_json(describe_run(run())), .first_weights = checksum(model().get_weights())};
   const std::string call = fmt::format("{} {} {}", origin_.description, run().options.epochs, run().number);
   origin_.id = static_cast<double>(checksum(std::as_bytes(std::span(call))));
-  // If this call fails the list is gone, as it is when the process dies.
-  origin_.earlier_calls = exchange_finished_calls(folder_, {});
+  origin_.earlier_calls = Calls::begin(folder_, origin_.id, origin_.first_weights);
   for (int number = 0;; ++number) {
     path_ = folder_ / (number == 0 ? "backup.npz" : fmt::format("backup.{}.npz", number));
     if (!fs::exists(path_) || claim()) return;
@@ -195,7 +222,7 @@ void BackupAndRestore::on_train_end(const Logs& /*logs*/) {
   if (!run().leads()) return;
   if (options_.delete_checkpoint) fs::remove(path_);
   origin_.earlier_calls.push_back(origin_.id);
-  exchange_finished_calls(folder_, std::move(origin_.earlier_calls));
+  Calls::finish(folder_, std::move(origin_.earlier_calls));
 }
 
 }  // namespace spool::callbacks

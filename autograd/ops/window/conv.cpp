@@ -1,5 +1,6 @@
 #include "spool/autograd/ops/window/conv.hpp"
 
+#include "spool/autograd/ops/deferred.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/ops/window/geometry.hpp"
 #include "spool/autograd/record.hpp"
@@ -7,14 +8,6 @@
 namespace spool::ops {
 namespace detail {
 namespace {
-
-/// A weight's gradient sums over all positions, so the rare cell that rounding moves across a kink is lost in
-/// it. An input's gradient shows each cell.
-kernels::Exactness exactness_for(const Tensor& inputs) {
-  using enum kernels::Exactness;
-  if (recording_tapes() == 0) return rounded;
-  return inputs.is_trainable() || input_is_watched() ? direct : ties;
-}
 
 // A convolution and its two gradients are one trilinear form, so each one's gradients are the other two.
 
@@ -44,15 +37,17 @@ Tensor convolve(const kernels::Conv& conv, const Tensor& x, const Tensor& kernel
   });
 }
 
-PreparedConv prepare_conv(std::string_view prefix, const Tensor& inputs, const Tensor& kernel,
-                          const ConvOptions& options) {
-  check_dtype(prefix, "kernel", kernel, inputs);
-  kernels::Conv conv = conv_geometry(prefix, inputs.shape(), kernel.shape(), options);
-  conv.exactness = exactness_for(inputs);
-  const Index multiplier = depth_multiplier(conv.channels, conv.kernel);
-  if (multiplier == 1) return {conv, inputs};
-  // With a channel for each filter, a depth multiplier runs on the depthwise kernel too.
-  return prepare_conv(prefix, repeat(inputs, multiplier, -1), kernel, options);
+// A weight's gradient sums over all positions, so the rare cell that rounding moves across a kink is lost in
+// it. An input's gradient shows each cell.
+kernels::Exactness exactness_for(const Tensor& inputs) {
+  using enum kernels::Exactness;
+  if (recording_tapes() == 0) return rounded;
+  return inputs.is_trainable() || input_is_watched() ? direct : ties;
+}
+
+Tensor with_channel_for_each_filter(const Tensor& x, const Shape& kernel) {
+  const Index multiplier = x.rank() == 0 ? 1 : depth_multiplier(x.shape()[-1], kernel);
+  return multiplier > 1 && kernel[-1] % x.shape()[-1] == 0 ? repeat(x, multiplier, -1) : x;
 }
 
 }  // namespace detail
@@ -63,8 +58,22 @@ Tensor checked_conv(std::string_view prefix, const Tensor& inputs, const Tensor&
                     const ConvOptions& options) {
   if (kernel.rank() < 3)
     fail("{}the kernel must be (spatial..., channels, filters); received {}", prefix, kernel.shape());
-  const auto [geometry, x] = detail::prepare_conv(prefix, inputs, kernel, options);
-  return detail::convolve(geometry, x, kernel);
+  detail::check_dtype(prefix, "kernel", kernel, inputs);
+  kernels::Conv conv = detail::conv_geometry(prefix, inputs.shape(), kernel.shape(), options);
+  if (inputs.is_symbolic() || kernel.is_symbolic()) {
+    const auto run = [=](Inputs in) { return checked_conv(prefix, in[0], in[1], options); };
+    return defer({"conv",
+                  run,
+                  {{"strides", spatial_config(options.strides, inputs)},
+                   {"padding", to_string(options.padding)},
+                   {"dilation_rate", spatial_config(options.dilation_rate, inputs)}},
+                  kernel.size() == None},
+                 {inputs, kernel}, {conv.output, inputs.dtype()});
+  }
+  const Tensor x = detail::with_channel_for_each_filter(inputs, kernel.shape());
+  if (x.shape() != inputs.shape()) conv = detail::conv_geometry(prefix, x.shape(), kernel.shape(), options);
+  conv.exactness = detail::exactness_for(inputs);
+  return detail::convolve(conv, x, kernel);
 }
 
 }  // namespace
@@ -99,6 +108,15 @@ Tensor conv_transpose(const Tensor& inputs, const Tensor& kernel, const ConvTran
   constexpr std::string_view prefix = "conv_transpose: ";
   detail::check_dtype(prefix, "kernel", kernel, inputs);
   kernels::Conv conv = detail::conv_transpose_geometry(prefix, inputs.shape(), kernel.shape(), options);
+  if (inputs.is_symbolic() || kernel.is_symbolic()) {
+    return defer({"conv_transpose",
+                  [options](Inputs in) { return conv_transpose(in[0], in[1], options); },
+                  {{"strides", spatial_config(options.strides, inputs)},
+                   {"padding", to_string(options.padding)},
+                   {"output_padding", spatial_config(options.output_padding, inputs)},
+                   {"dilation_rate", spatial_config(options.dilation_rate, inputs)}}},
+                 {inputs, kernel}, {conv.input, inputs.dtype()});
+  }
   conv.exactness = detail::exactness_for(inputs);
   return detail::input_gradient(conv, inputs, kernel);
 }

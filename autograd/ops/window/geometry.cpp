@@ -44,7 +44,7 @@ Index useful_dilation(Index dilation, Index cells) { return std::min(dilation, 4
 
 /// Slides a window of `sizes`, which errors call `name`, over `inputs`.
 kernels::Window slide(const Shape& inputs, std::string_view name, const Shape& sizes,
-                      const ConvOptions& options) {
+                      const ConvOptions& options, const Ints& margins) {
   const int rank = sizes.rank();
   const Shape strides = spatial("strides", options.strides, rank);
   const Shape dilations = spatial("dilation_rate", options.dilation_rate, rank);
@@ -54,13 +54,15 @@ kernels::Window slide(const Shape& inputs, std::string_view name, const Shape& s
     if (axis.input == None) continue;
     if (axis.input == 0) fail("the input {} has an empty spatial axis", inputs);
     check_extent("dilation_rate", axis.dilation, axis.size);
+    const Index padded = axis.input + (margins.empty() ? 0 : margins[2 * i] + margins[2 * i + 1]);
     if (options.padding != Padding::valid) {
       axis.dilation = useful_dilation(axis.dilation, std::min(axis.input, max_elements));
       axis.output = ceil_div(axis.input, axis.stride);
       axis.before = options.padding == Padding::causal ? axis.span() - 1
                                                        : std::max<Index>(axis.reach() - axis.input, 0) / 2;
-    } else if (axis.span() <= axis.input) {
-      axis.output = (axis.input - axis.span()) / axis.stride + 1;
+    } else if (axis.span() <= padded) {
+      axis.before = margins.empty() ? 0 : margins[2 * i];
+      axis.output = (padded - axis.span()) / axis.stride + 1;
     } else {
       fail(
           R"({}_size {}{} does not fit the input {} with padding "valid"; use padding "same" or a smaller {})",
@@ -92,20 +94,24 @@ kernels::Conv dense_geometry(const Shape& inputs, const Shape& kernel) {
     fail("the input's last axis must have size {}, as the kernel {} has; received {}", kernel[0], kernel,
          inputs);
   }
-  return {
-      {{}, inputs.slice(0, -1).size(), kernel[0], kernel[1], 1}, inputs, kernel, inputs.with(-1, kernel[1])};
+  return {{{}, inputs.slice(0, -1).size_if_known(), kernel[0], kernel[1], 1},
+          inputs,
+          kernel,
+          inputs.with(-1, kernel[1])};
 }
 
-kernels::Window pool_window(const Shape& inputs, const Ints& pool_size, const PoolOptions& options) {
+kernels::Window pool_window(const Shape& inputs, const Ints& pool_size, const PoolOptions& options,
+                            const Ints& margins) {
   if (options.padding == Padding::causal) fail(R"(padding must be "valid" or "same"; received "causal")");
   const Shape sizes = spatial("pool_size", pool_size, spatial_rank(inputs));
   return slide(inputs, "pool", sizes,
-               {options.strides.empty() ? Ints(sizes) : options.strides, options.padding});
+               {options.strides.empty() ? Ints(sizes) : options.strides, options.padding}, margins);
 }
 
 kernels::Pool pool_of(bool is_max, const Shape& inputs, const kernels::Window& window, bool adaptive) {
   kernels::Pool pool{.is_max = is_max, .input = inputs, .output = output_shape(inputs, window, inputs[-1])};
-  static_cast<void>(pool.output.size());  // refuses a size past the limit before its windows are listed
+  // This also refuses a size past the limit, before its windows are listed.
+  if (pool.output.size_if_known() == None || inputs.size_if_known() == None) return pool;
   Index cells = 1;
   for (std::size_t i = 0; i < 3; ++i) {
     const WindowAxis& axis = window[i];
@@ -122,7 +128,7 @@ kernels::Pool pool_of(bool is_max, const Shape& inputs, const kernels::Window& w
 }  // namespace
 
 kernels::Conv conv_geometry(std::string_view prefix, const Shape& inputs, const Shape& kernel,
-                            const ConvOptions& options) {
+                            const ConvOptions& options, const Ints& margins) {
   return prefixed(prefix, [&]() -> kernels::Conv {
     if (kernel.rank() == 2) return dense_geometry(inputs, kernel);
     check_kernel(inputs, kernel);
@@ -134,7 +140,7 @@ kernels::Conv conv_geometry(std::string_view prefix, const Shape& inputs, const 
           "filters into equal groups; received {}",
           kernel, kernel[-2], kernel[-1], inputs);
     }
-    const kernels::Window window = slide(inputs, "kernel", kernel.slice(0, -2), options);
+    const kernels::Window window = slide(inputs, "kernel", kernel.slice(0, -2), options, margins);
     return {{window, inputs[0], channels, kernel[-1], groups},
             inputs,
             kernel,
@@ -186,10 +192,11 @@ kernels::Conv conv_transpose_geometry(std::string_view prefix, const Shape& inpu
   });
 }
 
-kernels::Pool pool_geometry(std::string_view prefix, bool is_max, const Shape& inputs, const Ints& pool_size,
-                            const PoolOptions& options) {
-  return prefixed(prefix,
-                  [&] { return pool_of(is_max, inputs, pool_window(inputs, pool_size, options), false); });
+kernels::Pool pool_geometry(std::string_view prefix, const Pool& pool, const Shape& inputs) {
+  return prefixed(prefix, [&] {
+    return pool_of(pool.is_max, inputs, pool_window(inputs, pool.pool_size, pool.options, pool.margins),
+                   false);
+  });
 }
 
 kernels::Pool adaptive_pool_geometry(std::string_view prefix, bool is_max, const Shape& inputs,
@@ -225,7 +232,7 @@ Shape conv_transpose_shape(const Shape& inputs, const Shape& kernel, const ConvT
 }
 
 Shape pool_shape(const Shape& inputs, const Ints& pool_size, const PoolOptions& options) {
-  return detail::output_shape(inputs, detail::pool_window(inputs, pool_size, options), inputs[-1]);
+  return detail::output_shape(inputs, detail::pool_window(inputs, pool_size, options, {}), inputs[-1]);
 }
 
 }  // namespace spool::ops

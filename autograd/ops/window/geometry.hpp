@@ -5,21 +5,20 @@
 
 #include <string_view>
 
-#include "spool/autograd/ops/window.hpp"
+#include "spool/autograd/ops/chain.hpp"
 #include "spool/kernels/conv.hpp"
 
 namespace spool::ops::detail {
 
 /// With a kernel of rank 2, that of a dense layer.
 kernels::Conv conv_geometry(std::string_view prefix, const Shape& inputs, const Shape& kernel,
-                            const ConvOptions& options);
+                            const ConvOptions& options, const Ints& margins = {});
 
 /// The convolution whose input gradient is this transposed convolution.
 kernels::Conv conv_transpose_geometry(std::string_view prefix, const Shape& inputs, const Shape& kernel,
                                       const ConvTransposeOptions& options);
 
-kernels::Pool pool_geometry(std::string_view prefix, bool is_max, const Shape& inputs, const Ints& pool_size,
-                            const PoolOptions& options);
+kernels::Pool pool_geometry(std::string_view prefix, const Pool& pool, const Shape& inputs);
 kernels::Pool adaptive_pool_geometry(std::string_view prefix, bool is_max, const Shape& inputs,
                                      const Ints& output_size);
 

@@ -1,3 +1,5 @@
+#include "spool/autograd/ops/deferred.hpp"
+#include "spool/autograd/ops/window/conv.hpp"
 #include "spool/autograd/ops/window/geometry.hpp"
 #include "spool/autograd/record.hpp"
 
@@ -23,17 +25,40 @@ Tensor spread(const kernels::Pool& pool, const Tensor& dy, const Tensor& winners
                 [pool, winners](const Tensor& x, Needs) { return Gradients{gather(pool, x, winners)}; });
 }
 
-Tensor apply(const kernels::Pool& pool, const Tensor& x) {
-  if (pool.is_max && needs_composed_twin())
+Tensor sliding(std::string_view op, const Pool& pool, const Tensor& x) {
+  const kernels::Pool geometry = detail::pool_geometry(fmt::format("{}: ", op), pool, x.shape());
+  if (!x.is_symbolic()) return detail::pool(geometry, x);
+  return defer({op,
+                [=](Inputs in) { return sliding(op, pool, in[0]); },
+                {{"pool_size", spatial_config(pool.pool_size, x)},
+                 {"strides", spatial_config(pool.options.strides, x)},
+                 {"padding", to_string(pool.options.padding)}},
+                false,
+                Link(pool)},
+               {promoted(x)}, {geometry.output, is_float(x.dtype()) ? x.dtype() : DType::float32});
+}
+
+Tensor adaptive(std::string_view op, bool is_max, const Tensor& x, const Ints& size) {
+  const kernels::Pool geometry =
+      detail::adaptive_pool_geometry(fmt::format("{}: ", op), is_max, x.shape(), size);
+  if (!x.is_symbolic()) return detail::pool(geometry, x);
+  return defer({op,
+                [=](Inputs in) { return adaptive(op, is_max, in[0], size); },
+                {{"output_size", spatial_config(size, x)}}},
+               {promoted(x)}, {geometry.output, is_float(x.dtype()) ? x.dtype() : DType::float32});
+}
+
+}  // namespace
+
+Tensor detail::pool(const kernels::Pool& pool, const Tensor& x) {
+  if (pool.is_max && needs_composed_fallback())
     return gather(pool, x, pinned(kernels::pool(pool, x, true).winners));
   const auto [y, winners] = kernels::pool(pool, x, recording_tapes() > 0);
   return record_pool(pool, x, y, winners);
 }
 
-}  // namespace
-
 Tensor max_pool(const Tensor& inputs, const Ints& pool_size, const PoolOptions& options) {
-  return apply(detail::pool_geometry("max_pool: ", true, inputs.shape(), pool_size, options), inputs);
+  return sliding("max_pool", {true, pool_size, options}, inputs);
 }
 
 Tensor max_pool(const Tensor& inputs, const Ints& pool_size, const Ints& strides, Padding padding) {
@@ -41,7 +66,7 @@ Tensor max_pool(const Tensor& inputs, const Ints& pool_size, const Ints& strides
 }
 
 Tensor average_pool(const Tensor& inputs, const Ints& pool_size, const PoolOptions& options) {
-  return apply(detail::pool_geometry("average_pool: ", false, inputs.shape(), pool_size, options), inputs);
+  return sliding("average_pool", {false, pool_size, options}, inputs);
 }
 
 Tensor average_pool(const Tensor& inputs, const Ints& pool_size, const Ints& strides, Padding padding) {
@@ -57,13 +82,11 @@ Tensor avg_pool(const Tensor& inputs, const Ints& pool_size, const Ints& strides
 }
 
 Tensor adaptive_max_pool(const Tensor& inputs, const Ints& output_size) {
-  return apply(detail::adaptive_pool_geometry("adaptive_max_pool: ", true, inputs.shape(), output_size),
-               inputs);
+  return adaptive("adaptive_max_pool", true, inputs, output_size);
 }
 
 Tensor adaptive_average_pool(const Tensor& inputs, const Ints& output_size) {
-  return apply(detail::adaptive_pool_geometry("adaptive_average_pool: ", false, inputs.shape(), output_size),
-               inputs);
+  return adaptive("adaptive_average_pool", false, inputs, output_size);
 }
 
 }  // namespace spool::ops

@@ -1,14 +1,15 @@
-#include "spool/models/plan.hpp"
-
 #include <random>
 
 #include "spool/autograd/ops.hpp"
 #include "spool/layers/activation_layers.hpp"
 #include "spool/layers/convolution.hpp"
+#include "spool/layers/core.hpp"
 #include "spool/layers/merging.hpp"
 #include "spool/layers/normalization.hpp"
 #include "spool/layers/pooling.hpp"
-#include "spool/models/model.hpp"
+#include "spool/layers/reshaping.hpp"
+#include "spool/models/network.hpp"
+#include "spool/models/profile.hpp"
 #include "support/check.hpp"
 
 using namespace spool;
@@ -17,9 +18,28 @@ using namespace spool::test;
 
 namespace {
 
-Plan plan_of(const SymbolicTensors& inputs, const SymbolicTensors& outputs, const PlanOptions& options = {}) {
-  return make_plan(trace_graph(inputs, outputs), options);
+const Program& program_of(const Model& model, bool training = false) {
+  return model.as<Network>()->program(training, false);
 }
+
+std::size_t steps_of(const Model& model, bool training = false) {
+  return program_of(model, training).graph().nodes.size();
+}
+
+/// Twice its input, through a ReLU.
+class Doubling : public LayerBase {
+ public:
+  explicit Doubling(bool traceable) : traceable_(traceable) {}
+  void build(const Shape& input) override { bias_ = add_weight("bias", {input[-1]}, {"zeros"}); }
+  Tensor call(const Tensor& x, bool /*training*/) const override {
+    return ops::relu(x + x) + ops::square(bias_);
+  }
+  bool is_traceable() const override { return traceable_; }
+
+ private:
+  bool traceable_;
+  Variable bias_;
+};
 
 /// Most layers read the newest tensor, so that runs which can be fused are common.
 Model random_graph(unsigned seed) {
@@ -32,8 +52,13 @@ Model random_graph(unsigned seed) {
   const Input input({5, 4, 3}, {.dtype = DType::float64});
   std::vector<SymbolicTensor> tensors{input};
   const auto any = [&] { return tensors[pick(tensors.size())]; };
+  const auto padded = [&](const SymbolicTensor& x) {
+    const auto top = static_cast<Index>(pick(3));
+    const auto left = static_cast<Index>(pick(3));
+    return ZeroPadding2D({{top, 2 - top}, {left, 2 - left}})(x);
+  };
   const auto next = [&](const SymbolicTensor& x) {
-    switch (pick(13)) {
+    switch (pick(17)) {
       case 0:
         return Conv2D(3, 3, {.padding = "same", .activation = activation(), .bias_initializer = "ones"})(x);
       case 1: return DepthwiseConv2D(2, {.padding = "same", .activation = activation()})(x);
@@ -47,6 +72,10 @@ Model random_graph(unsigned seed) {
       case 9: return LeakyReLU()(x);
       case 10: return MaxPool2D(2, {.strides = 1, .padding = "same"})(x);
       case 11: return pick(3) == 0 ? x + 1 : any() + x;
+      case 12: return Conv2D(3, 3, {.activation = activation()})(padded(x));
+      case 13: return DepthwiseConv2D(3)(padded(x));
+      case 14: return MaxPool2D(3, {.strides = 1})(padded(pick(3) == 0 ? x : ReLU()(x)));
+      case 15: return pick(2) == 0 ? ops::relu(x) : x * ops::sigmoid(ops::mean(any(), {{1, 2}, true}));
       default: return AvgPool2D(3, {.strides = 1, .padding = "same"})(x);
     }
   };
@@ -73,24 +102,93 @@ std::vector<Tensor> everything(const Model& model, const Tensor& x, bool trainin
 
 }  // namespace
 
-TEST_CASE("neighbours in a block's order run as one step, across nested models") {
+TEST_CASE("neighbours that match a pattern run as one step, across nested models") {
   const Input x({8, 8, 4});
   const SymbolicTensor branch = Sequential{Conv2D(4, 3, {.padding = "same"}), BatchNormalization()}(x);
   const SymbolicTensor y = MaxPool2D()(ReLU()(Add()({x, branch})));
-  CHECK(plan_of(x, y).steps.size() == 1);
-  CHECK(plan_of(x, y, {.fuse = false}).steps.size() == 5);
-  CHECK(plan_of(x, ReLU()(x + branch)).steps.size() == 1);
+  const Model model(x, y);
+  CHECK(steps_of(model) == 1);
+  model.set_fusion(false);
+  CHECK(steps_of(model) == 5);
+  CHECK(steps_of({x, ops::relu(x + branch)}) == 1);
   // A value with a second reader must exist on its own.
-  CHECK(plan_of(x, {y, branch}).steps.size() == 2);
-  // So must one between stages that are out of order.
-  CHECK(plan_of(x, BatchNormalization()(Conv2D(4, 1, {.activation = "relu"})(x))).steps.size() == 2);
+  CHECK(steps_of({x, {y, branch}}) == 4);
+  // So must one between ops that no pattern has in that order.
+  CHECK(steps_of({x, BatchNormalization()(Conv2D(4, 1, {.activation = "relu"})(x))}) == 2);
+}
+
+TEST_CASE("in training, a batch norm hands its result to the next convolution, until it is frozen") {
+  const Sequential model{Input({4, 4, 2}), Conv2D(2, 1), BatchNormalization(),
+                         ReLU(),           Conv2D(2, 1), BatchNormalization()};
+  CHECK(steps_of(model, true) == 1);
+  CHECK(steps_of(model, false) == 2);
+  model.set_trainable(false);
+  CHECK(steps_of(model, true) == 2);
+}
+
+TEST_CASE("padding folds into the window that follows, where that changes nothing") {
+  const auto is_folded = [](const std::vector<Layer>& layers) {
+    const Sequential model{Input({9, 9, 2}), Sequential(layers)};
+    return to_string(profile(model, ops::ones({1, 9, 9, 2}), {.repeats = 1})).find("zero_padding") ==
+           std::string::npos;
+  };
+  CHECK(is_folded({ZeroPadding2D({{0, 1}, {0, 1}}), DepthwiseConv2D(3, {.strides = 2})}));
+  CHECK(is_folded({ZeroPadding2D(3), Conv2D(4, 7, {.strides = 2})}));
+  CHECK(is_folded({ReLU(), ZeroPadding2D(1), MaxPool2D(3, {.strides = 2})}));
+  CHECK_FALSE(is_folded({ZeroPadding2D(1), MaxPool2D(3)}));  // a zero could win
+  CHECK_FALSE(is_folded({ZeroPadding2D(1), AvgPool2D(3)}));
+  CHECK_FALSE(is_folded({ZeroPadding2D(1), Conv2D(4, 3, {.padding = "same"})}));
+}
+
+TEST_CASE("folded padding gives the results of a padded copy, at any stride and size") {
+  std::mt19937 random(1);
+  const auto pick = [&](Index low, Index high) {
+    return low + static_cast<Index>(random() % (high - low + 1));
+  };
+  for (unsigned seed = 0; seed < 120; ++seed) {
+    CAPTURE(seed);
+    const Index size = pick(2, 5);
+    const Index stride = pick(1, 3);
+    const Shape shape{2, pick(size, 14), pick(size, 14), pick(0, 1) == 0 ? 3 : 16};
+    const std::array<Layer, 3> windows{Conv2D(16, size, {.strides = stride}),
+                                       DepthwiseConv2D(size, {.strides = stride}),
+                                       MaxPool2D(size, {.strides = stride})};
+    const Model folded = Sequential{
+        Input(shape.slice(1), {.dtype = DType::float64}), Dense(shape[-1], {.activation = "relu"}),
+        ZeroPadding2D({{pick(0, size - 1), pick(0, size - 1)}, {pick(0, size - 1), pick(0, size - 1)}}),
+        windows.at(seed % 3)};
+    const Model plain = folded.clone();
+    plain.set_fusion(false);
+    const Tensor x = noise(shape, seed, DType::float64);
+    const auto results = [&](const Model& model) {
+      const Tensor predicted = model(x);
+      GradientTape tape;
+      std::vector<Tensor> all = tape.gradient(ops::square(model(x)), model.weights());
+      all.push_back(predicted);
+      return all;
+    };
+    const std::vector<Tensor> actual = results(folded);
+    const std::vector<Tensor> expected = results(plain);
+    for (std::size_t i = 0; i < expected.size(); ++i) CHECK(close(actual[i], expected[i], 1e-8));
+  }
+}
+
+TEST_CASE("a layer of your own is one node, unless it is traceable") {
+  for (const bool traceable : {false, true}) {
+    const Sequential model{Input({2}), Doubling(traceable)};
+    CHECK(steps_of(model) == (traceable ? 4 : 1));
+    CHECK(model.is_samplewise() == traceable);
+    CHECK(close(model(tensor({1, 2}, {-1, 3})), {0, 6}));
+    model.set_weights({tensor({2}, {1, 2})});
+    CHECK(close(model(tensor({1, 2}, {-1, 3})), {1, 10}));
+  }
 }
 
 TEST_CASE("a chain needs two slots, however long it is") {
   const Input x({2});
   SymbolicTensor y = x;
   for (int i = 0; i < 20; ++i) y = Dense(2)(y);
-  CHECK(plan_of(x, y).slot_count == 2);
+  CHECK(program_of(Model(x, y)).slot_count() == 2);
 }
 
 TEST_CASE("a final softmax or sigmoid can be left off") {
@@ -107,6 +205,7 @@ TEST_CASE("a final softmax or sigmoid can be left off") {
   check_head({Activation("sigmoid"), Identity()}, "sigmoid");
   check_head({Softmax(2)}, "softmax");
   check_head({ReLU()}, "linear");
+  CHECK(close(Activation("log_sigmoid")(x), {-std::log(2.0), 0}));
 
   // A layer that reads the probabilities still gets them.
   const Input input({1, 2});
@@ -124,7 +223,7 @@ TEST_CASE("a model is samplewise unless a layer mixes samples") {
 }
 
 TEST_CASE("fusion changes no result in random graphs") {
-  for (unsigned seed = 0; seed < 150; ++seed) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     set_random_seed(seed);
     const Model fused = random_graph(seed);

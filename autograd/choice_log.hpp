@@ -7,13 +7,13 @@
 namespace spool::detail {
 
 /// While it lives, pinned() on this thread keeps the choices that it is passed, or replays earlier ones.
-class Pins {
+class ChoiceLog {
  public:
   /// Keeps them if `earlier` is null.
-  explicit Pins(const std::vector<Tensor>* earlier);
-  ~Pins();
-  Pins(const Pins&) = delete;
-  Pins& operator=(const Pins&) = delete;
+  explicit ChoiceLog(const std::vector<Tensor>* earlier);
+  ~ChoiceLog();
+  ChoiceLog(const ChoiceLog&) = delete;
+  ChoiceLog& operator=(const ChoiceLog&) = delete;
 
   Tensor pass(Tensor choice);
   /// What has been given out so far.
@@ -22,7 +22,7 @@ class Pins {
  private:
   const std::vector<Tensor>* earlier_;
   std::vector<Tensor> choices_;
-  Pins* outer_;
+  ChoiceLog* outer_;
 };
 
 }  // namespace spool::detail

@@ -3,6 +3,7 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
+#include "support/block.hpp"
 #include "support/oracle.hpp"
 
 using namespace spool;
@@ -11,7 +12,7 @@ using kernels::Function;
 
 namespace {
 
-ops::BatchNorm fresh_norm(Index channels, bool training, DType dtype = DType::float32) {
+Block::Norm fresh_norm(Index channels, bool training, DType dtype = DType::float32) {
   return {.moving_mean = Variable(Tensor::full({channels}, 0, dtype), {.trainable = false}),
           .moving_variance = Variable(Tensor::full({channels}, 1, dtype), {.trainable = false}),
           .training = training};
@@ -19,7 +20,7 @@ ops::BatchNorm fresh_norm(Index channels, bool training, DType dtype = DType::fl
 
 /// A random block, its input first among the tensors that have gradients.
 struct Case {
-  ops::Block stages;
+  Block stages;
   std::vector<Tensor> sources;
 };
 
@@ -68,10 +69,10 @@ std::vector<Tensor> results_of(const Case& block, bool composed) {
   std::optional<GradientTape> outermost;
   if (composed) outer.emplace();
   if (composed) outermost.emplace();
-  const Tensor untaped = ops::block(block.sources[0], block.stages);
+  const Tensor untaped = run_block(block.sources[0], block.stages);
   GradientTape tape;
   // The gradient of a watched input, or of a variable itself, would take no fast algorithm.
-  const Tensor y = ops::block(block.sources[0] * 1, block.stages);
+  const Tensor y = run_block(block.sources[0] * 1, block.stages);
   std::vector<Tensor> results = tape.gradient(y, block.sources, {noise(y.shape(), 9, y.dtype())});
   results.insert(results.end(), {untaped, y});
   if (block.stages.norm)
@@ -98,11 +99,11 @@ TEST_CASE("chained blocks give what they give one by one") {
   for (const Shape& shape : {Shape{3, 7, 6, 5}, Shape{1, 96, 70, 5}}) {
     for (std::size_t first_source = 0; first_source < 8; first_source += 3) {
       std::vector<Tensor> sources{noise(shape, 1, DType::float64)};
-      std::vector<ops::Block> list;
+      std::vector<Block> list;
       for (const Shape& kernel :
            {Shape{}, {3, 3, 5, 9}, {3, 3, 1, 9}, {1, 1, 9, 4}, {2, 2, 1, 8}, {3, 3, 8, 8}}) {
         const Index channels = kernel.empty() ? 5 : kernel[-1];
-        ops::Block& block = list.emplace_back(ops::Block{.norm = fresh_norm(channels, true, DType::float64)});
+        Block& block = list.emplace_back(Block{.norm = fresh_norm(channels, true, DType::float64)});
         block.activation = {Function::relu, 0, 2};
         block.norm->gamma = sources.emplace_back(noise({channels}, 2, DType::float64));
         if (kernel.empty()) continue;
@@ -116,7 +117,7 @@ TEST_CASE("chained blocks give what they give one by one") {
         for (const Tensor& source : sources) tape.watch(source);
         Tensor y = x;
         for (std::size_t i = 0; i < list.size(); i += together)
-          y = ops::blocks(y, std::span(list).subspan(i, together));
+          y = run_blocks(y, std::span(list).subspan(i, together));
         return tape.gradient(y, sources, {noise(y.shape(), 4, y.dtype())});
       };
       const std::vector<Tensor> chained = gradients(list.size());
@@ -140,7 +141,7 @@ TEST_CASE("batch norm in float32 matches a float64 loop around the edges of its 
         for (Index i = 0; i < cells; ++i) expected[i * channels + c] /= std::sqrt(variance + 1e-3);
       }
       kernels::cpu::simd::for_each_target(
-          [&] { CHECK(accurate(ops::block(x, {.norm = fresh_norm(channels, true)}), expected)); });
+          [&] { CHECK(accurate(run_block(x, {.norm = fresh_norm(channels, true)}), expected)); });
     }
   }
 }
@@ -148,13 +149,13 @@ TEST_CASE("batch norm in float32 matches a float64 loop around the edges of its 
 TEST_CASE("batch norm loses no digits to a large mean, alone or after a convolution") {
   const Tensor x = tensor({3, 1}, {9999, 10000, 10001});
   const double expected = 1 / std::sqrt(2.0 / 3 + 1e-3);
-  CHECK(close(ops::block(x, {.norm = fresh_norm(1, true)}), {-expected, 0, expected}));
-  CHECK(close(ops::block(x, {ops::Linear{tensor({1, 1}, {1})}, fresh_norm(1, true)}),
+  CHECK(close(run_block(x, {.norm = fresh_norm(1, true)}), {-expected, 0, expected}));
+  CHECK(close(run_block(x, {Block::Linear{tensor({1, 1}, {1})}, fresh_norm(1, true)}),
               {-expected, 0, expected}));
 }
 
 TEST_CASE("with its moving statistics, batch norm keeps each sample's gradient to itself") {
-  const auto norm = [](const Tensor& x) { return ops::block(x, {.norm = fresh_norm(1, false)}); };
+  const auto norm = [](const Tensor& x) { return run_block(x, {.norm = fresh_norm(1, false)}); };
   const double scale = 1 / std::sqrt(1.001);
   CHECK(close(value_and_grad(norm, tensor({3, 1}, {1, INFINITY, 2})).grad, {scale, scale, scale}));
 }
@@ -165,8 +166,8 @@ TEST_CASE("a folded batch norm follows a change of any one weight") {
   for (const Variable& changed : w) {
     for (int repeat = 0; repeat < 2; ++repeat) {
       const auto at = [&](std::size_t i) { return w[i].value().item(); };
-      const ops::Block stages{ops::Linear{tensor({1, 1}, {1}), w[0]}, ops::BatchNorm{w[1], w[2], w[3], w[4]}};
-      CHECK(close(ops::block(tensor({1, 1}, {10}), stages),
+      const Block stages{Block::Linear{tensor({1, 1}, {1}), w[0]}, Block::Norm{w[1], w[2], w[3], w[4]}};
+      CHECK(close(run_block(tensor({1, 1}, {10}), stages),
                   {(10 + at(0) - at(3)) / std::sqrt(at(4) + 1e-3) * at(1) + at(2)}));
       if (repeat == 0) changed.assign(changed + 1);
     }
@@ -174,10 +175,10 @@ TEST_CASE("a folded batch norm follows a change of any one weight") {
 }
 
 TEST_CASE("a fused ReLU keeps NaN, and passes no gradient at its kinks") {
-  const ops::Block stages{.linear = ops::Linear{tensor({1, 1}, {1})}, .activation = {Function::relu, 0, 6}};
+  const Block stages{.linear = Block::Linear{tensor({1, 1}, {1})}, .activation = {Function::relu, 0, 6}};
   kernels::cpu::simd::for_each_target([&] {
-    CHECK(close(ops::block(tensor({4, 1}, {NAN, -1, 2, 7}), stages), {NAN, 0, 2, 6}));
-    const auto relu6 = [&](const Tensor& x) { return ops::block(x, stages); };
+    CHECK(close(run_block(tensor({4, 1}, {NAN, -1, 2, 7}), stages), {NAN, 0, 2, 6}));
+    const auto relu6 = [&](const Tensor& x) { return run_block(x, stages); };
     CHECK(close(value_and_grad(relu6, tensor({3, 1}, {0, 3, 6})).grad, {0, 1, 0}));
   });
 }

@@ -1,20 +1,20 @@
-#include "spool/autograd/pins.hpp"
+#include "spool/autograd/choice_log.hpp"
 
 #include "spool/autograd/record.hpp"
 
 namespace spool {
 namespace {
 
-thread_local detail::Pins* current_pins = nullptr;
+thread_local detail::ChoiceLog* current_log = nullptr;
 
 }  // namespace
 
-detail::Pins::Pins(const std::vector<Tensor>* earlier)
-    : earlier_(earlier), outer_(std::exchange(current_pins, this)) {}
+detail::ChoiceLog::ChoiceLog(const std::vector<Tensor>* earlier)
+    : earlier_(earlier), outer_(std::exchange(current_log, this)) {}
 
-detail::Pins::~Pins() { current_pins = outer_; }
+detail::ChoiceLog::~ChoiceLog() { current_log = outer_; }
 
-Tensor detail::Pins::pass(Tensor choice) {
+Tensor detail::ChoiceLog::pass(Tensor choice) {
   // A function that took another branch keeps its own choices; its differences then show the jump.
   if (earlier_ != nullptr && choices_.size() < earlier_->size()) {
     const Tensor& before = (*earlier_)[choices_.size()];
@@ -25,9 +25,9 @@ Tensor detail::Pins::pass(Tensor choice) {
 }
 
 Tensor pinned(Tensor choice) {
-  return current_pins != nullptr ? current_pins->pass(std::move(choice)) : choice;
+  return current_log != nullptr ? current_log->pass(std::move(choice)) : choice;
 }
 
-bool choices_are_pinned() { return current_pins != nullptr; }
+bool choices_are_pinned() { return current_log != nullptr; }
 
 }  // namespace spool

@@ -1,0 +1,23 @@
+#pragma once
+
+// Pure functions from a graph to one that computes the same, but for stop_at_logits.
+
+#include "spool/graph/op_graph.hpp"
+
+namespace spool::passes {
+
+/// Drops the nodes that no output depends on.
+OpGraph remove_dead_nodes(OpGraph graph);
+
+/// Lets a convolution, or a max pool after a ReLU, reach past its input in place of reading a padded copy.
+OpGraph fold_padding(OpGraph graph);
+
+/// Makes one node of each chain of ops that the back end fuses, where nothing else reads the values between.
+OpGraph fuse(OpGraph graph);
+
+/// "softmax" or "sigmoid" for each output that ends in one, and else "linear".
+std::vector<std::string_view> final_activations(const OpGraph& graph);
+/// Ends each output short of the final activation that `left_off` names for it.
+OpGraph stop_at_logits(OpGraph graph, const std::vector<std::string_view>& left_off);
+
+}  // namespace spool::passes

@@ -1,0 +1,56 @@
+#pragma once
+
+// How a back end says which chains of ops it runs as one kernel.
+
+#include <span>
+#include <vector>
+
+#include "spool/kernels/pointwise.hpp"
+
+namespace spool::kernels {
+
+/// An op in a chain, in which each reads the output of the one before.
+struct Primitive {
+  enum Kind {
+    conv,  ///< with its bias, as is `dense`
+    dense,
+    batch_norm,
+    add,  ///< of a tensor of the same shape
+    activation,
+    pool,
+    other,
+  };
+
+  Kind kind = other;
+  Pointwise function{};           ///< of an activation
+  bool batch_statistics = false;  ///< of a batch norm
+};
+
+struct Pattern {
+  /// kernels::conv with an epilogue, or kernels::normalize after any convolutions that feed it.
+  enum Kernel { epilogue, normalize };
+  struct Element {
+    bool (*accepts)(const Primitive&);
+    bool is_optional = false;
+  };
+
+  Kernel kernel;
+  bool has_backward;
+  /// A chain matches with the head, then the middle any number of times, then the tail.
+  std::vector<Element> head;
+  std::vector<Element> middle;
+  std::vector<Element> tail;
+};
+
+/// The back end's list.
+const std::vector<Pattern>& patterns();
+
+struct Match {
+  std::size_t length = 0;
+  Pattern::Kernel kernel{};
+};
+
+/// The pattern that covers most of the start of `chain`, and of equals the first.
+Match longest_match(std::span<const Primitive> chain, bool needs_backward);
+
+}  // namespace spool::kernels
