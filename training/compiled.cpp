@@ -1,21 +1,19 @@
 #include "spool/training/compiled.hpp"
 
-#include <cmath>
+#include <map>
 
 #include "spool/autograd/ops.hpp"
-#include "spool/layers/base/layer_state.hpp"
-#include "spool/losses/targets.hpp"
-#include "spool/models/network.hpp"
+#include "spool/training/batches.hpp"
 
 namespace spool {
 namespace {
 
 using MetricLists = std::vector<OneOrMore<metrics::Metric>>;
 
-/// A Sequential that has seen no data has no graph yet, but one output for sure.
-std::vector<std::string> outputs_of(const Model& model) {
-  return model.built() ? model.output_names() : std::vector<std::string>{"output"};
-}
+// Positions in the Totals.
+constexpr std::size_t samples_at = 0;
+constexpr std::size_t loss_at = 1;
+constexpr std::size_t outputs_at = 2;
 
 /// Makes `list` one entry for each output; a single entry serves them all.
 template <class T>
@@ -32,19 +30,6 @@ void spread_metrics(std::string_view option, MetricLists& lists, std::size_t out
   OneOrMore<metrics::Metric> all;
   for (const auto& list : lists) all.insert(all.end(), list.begin(), list.end());
   lists = {all};
-}
-
-CompileOptions for_each_output(CompileOptions options, std::size_t outputs) {
-  spread("loss", options.loss, outputs, {});
-  spread("loss_weights", options.loss_weights, outputs, 1.0);
-  spread_metrics("metrics", options.metrics, outputs);
-  spread_metrics("weighted_metrics", options.weighted_metrics, outputs);
-  return options;
-}
-
-void check_count(const Model& model, const std::vector<Tensor>& y, std::size_t outputs) {
-  if (y.size() == outputs) return;
-  fail("{} needs targets for each of its {} outputs; received {}", model.base().title(), outputs, y.size());
 }
 
 Tensor scaled(const Tensor& value, double factor) { return factor == 1 ? value : value * factor; }
@@ -66,9 +51,37 @@ Share::Share(const Batch& part, const Replicas& replicas) : batch_size(static_ca
   if (batch_size == 0) fail("a batch has no samples");
 }
 
-Compiled::Compiled(const Model& model, CompileOptions given)
-    : options(for_each_output(std::move(given), outputs_of(model).size())),
-      tracker(options, outputs_of(model)) {}
+Compiled::Compiled(const Model& model, CompileOptions given) : options(std::move(given)) {
+  // A Sequential that has seen no data has no graph yet, but it always has one output.
+  const auto outputs = model.built() ? model.output_names() : std::vector<std::string>{"output"};
+  spread("loss", options.loss, outputs.size(), {});
+  spread("loss_weights", options.loss_weights, outputs.size(), 1.0);
+  spread_metrics("metrics", options.metrics, outputs.size());
+  spread_metrics("weighted_metrics", options.weighted_metrics, outputs.size());
+  loss_names_.resize(outputs.size());
+
+  std::map<std::string, int> taken{{"loss", 0}};  // Each name in the logs, and how often it was wanted again
+  const auto unique = [&](const std::string& wanted) {
+    std::string name = wanted;
+    while (!taken.emplace(name, 0).second) name = fmt::format("{}_{}", wanted, ++taken[wanted]);
+    return name;
+  };
+  const bool several = outputs.size() > 1;
+  std::size_t count = outputs_at + outputs.size();
+  for (const bool weighted : {false, true}) {
+    for (std::size_t output = 0; output < outputs.size(); ++output) {
+      const std::string prefix = several ? outputs[output] + "_" : "";
+      if (several && !weighted && options.loss[output]) loss_names_[output] = unique(prefix + "loss");
+      for (const metrics::Metric& metric : (weighted ? options.weighted_metrics : options.metrics)[output]) {
+        const bool repeats = weighted && taken.contains(prefix + metric.name());
+        const std::string name = unique(prefix + (repeats ? "weighted_" : "") + metric.name());
+        metrics_.push_back({name, metric, output, weighted, count});
+        count += metric.formula().total_count();
+      }
+    }
+  }
+  totals.resize(count);
+}
 
 std::shared_ptr<Compiled> Compiled::of(const Model& model, std::string_view caller) {
   if (!model.compiled()) {
@@ -79,12 +92,12 @@ std::shared_ptr<Compiled> Compiled::of(const Model& model, std::string_view call
 }
 
 Scores Compiled::score(const Model& model, const Batch& batch, const Share& share, bool training) const {
-  check_count(model, batch.y, options.loss.size());
+  check_target_count(model, batch.y, options.loss.size());
   Scores scores{model.call_for_logits(batch.x, {.training = training}),
                 std::vector<Tensor>(batch.y.size()),
                 {},
                 share.batch_size};
-  const auto add = [&total = scores.total](const Tensor& term) {
+  const auto add_term = [&total = scores.total](const Tensor& term) {
     total = total.defined() ? total + ops::cast(term, total.dtype()) : term;
   };
   for (std::size_t i = 0; i < batch.y.size(); ++i) {
@@ -95,72 +108,56 @@ Scores Compiled::score(const Model& model, const Batch& batch, const Share& shar
     if (value.rank() != 0)
       fail(R"({}: a compiled loss must be one number, so its reduction cannot be "none")", loss->name());
     scores.losses[i] = scaled(value, loss->weight_of_part(share.of_samples, share.of_weight));
-    add(scaled(scores.losses[i], options.loss_weights[i]));
+    add_term(scaled(scores.losses[i], options.loss_weights[i]));
   }
   if (!scores.total.defined()) fail("{} was compiled without a loss", model.base().title());
   for (const Tensor& penalty : model.losses()) {
-    add(scaled(penalty, share.of_samples));
+    add_term(scaled(penalty, share.of_samples));
     scores.is_penalized = true;
   }
   return scores;
 }
 
-Dataset Compiled::checked(const Model& model, const Batch& samples) const {
-  const Index count = samples.size();
-  if (count == 0) fail("there are no samples");
-  check_count(model, samples.y, options.loss.size());
-  build_for(model, samples);
-  for (std::size_t i = 0; i < samples.y.size(); ++i) {
-    const Shape output = model.outputs()[i].shape();
-    if (options.loss[i] && !output.empty())
-      options.loss[i]->check_targets(samples.y[i], output.with(0, count));
+void Compiled::add(Totals& sums, const Model& model, const Batch& batch, const Scores& scores) const {
+  sums[samples_at] += static_cast<double>(batch.size());
+  sums[loss_at] += scores.batch_size * scores.total.item();
+  for (std::size_t i = 0; i < loss_names_.size(); ++i) {
+    if (!loss_names_[i].empty()) sums[outputs_at + i] += scores.batch_size * scores.losses[i].item();
   }
-  check_inputs(model, samples.x);
-  return Dataset::from_batch(samples);
+  std::vector<Tensor> predictions(scores.logits.size());
+  for (const LoggedMetric& each : metrics_) {
+    Tensor& y_pred = predictions[each.output];
+    if (!y_pred.defined()) y_pred = model.output_activation(each.output)(scores.logits[each.output]);
+    const std::optional<losses::Loss>& loss = options.loss[each.output];
+    const bool converts =
+        loss && loss->from_logits() && each.metric.formula().takes_probabilities(y_pred.shape());
+    each.metric.add_to(each.part_of(sums), batch.y[each.output],
+                       converts ? loss->probabilities(y_pred.detached()) : y_pred,
+                       each.weighted ? batch.sample_weight : Tensor());
+  }
 }
 
-void build_for(const Model& model, const Batch& batch) {
-  if (model.built()) return;
-  if (batch.x.size() != 1 || batch.size() == 0)
-    fail("{} needs one input, with samples", model.base().title());
-  model.build(batch.x[0].shape().with(0, None),
-              batch.x[0].dtype() == DType::float64 ? DType::float64 : DType::float32);
+Logs Compiled::logs(const Totals& sums) const {
+  Logs result;
+  result.set("loss", sums[loss_at] / sums[samples_at]);
+  for (std::size_t i = 0; i < loss_names_.size(); ++i) {
+    if (!loss_names_[i].empty()) result.set(loss_names_[i], sums[outputs_at + i] / sums[samples_at]);
+  }
+  for (const LoggedMetric& each : metrics_)
+    result.set(each.name, each.metric.formula().result(each.part_of(sums)));
+  return result;
 }
 
-void check_inputs(const Model& model, const std::vector<Tensor>& x) {
-  if (model.built()) detail::in_layer(model.base(), [&] { model.as<Network>()->check_inputs(x); });
+std::optional<bool> Compiled::higher_is_better(std::string_view name) const {
+  if (name == "loss" || std::ranges::count(loss_names_, name) > 0) return false;
+  const auto found = std::ranges::find(metrics_, name, &LoggedMetric::name);
+  return found == metrics_.end() ? std::nullopt : found->metric.formula().higher_is_better();
 }
 
-std::function<Batch(Batch)> class_weigher(const Model& model, const std::map<int, double>& class_weight) {
-  if (model.outputs().size() != 1 || model.output_shape()[-1] == None) {
-    fail(
-        "class_weight needs a model of one output, with a known number of classes; use sample_weight "
-        "instead");
-  }
-  const Shape output = model.output_shape();
-  const Index classes = std::max<Index>(output[-1], 2);
-  std::vector<double> weights(static_cast<std::size_t>(classes), 1);
-  for (const auto& [label, weight] : class_weight) {
-    if (label < 0 || label >= classes) {
-      fail("class_weight: there is no class {}; the model's output has the classes 0 to {}", label,
-           classes - 1);
-    }
-    if (!(weight >= 0 && std::isfinite(weight))) {
-      fail("class_weight: a weight must be finite and not negative; class {} has {}", label, weight);
-    }
-    weights[static_cast<std::size_t>(label)] = weight;
-  }
-
-  return [model, output, classes, table = Tensor({classes}, weights)](Batch batch) {
-    check_count(model, batch.y, 1);
-    const Tensor& y = batch.y[0];
-    const bool one_hot = y.rank() == output.rank() && y.rank() > 1 && y.shape()[-1] > 1;
-    Tensor each = ops::take(
-        table, losses::class_numbers("class_weight", one_hot ? ops::argmax(y, {.axis = -1}) : y, classes));
-    if (batch.sample_weight.defined()) each *= losses::weights_for("class_weight", batch.sample_weight, each);
-    batch.sample_weight = each;
-    return batch;
-  };
+std::vector<std::span<double>> Compiled::split_totals() {
+  std::vector parts{std::span(totals).first(outputs_at + loss_names_.size())};
+  for (const LoggedMetric& each : metrics_) parts.push_back(each.part_of(totals));
+  return parts;
 }
 
 void Model::compile(const CompileOptions& options) const {

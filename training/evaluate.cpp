@@ -1,6 +1,6 @@
 #include "spool/autograd/tape.hpp"
 #include "spool/models/options/saved_state.hpp"
-#include "spool/training/passes.hpp"
+#include "spool/training/loops.hpp"
 
 namespace spool {
 namespace {
@@ -25,27 +25,26 @@ Logs evaluate_dataset(const Model& model, const Dataset& data, const EvaluateOpt
 Logs evaluate_batches(const Model& model, Epoch parts, std::optional<Index> steps, const Replicas& replicas,
                       Progress& progress) {
   const std::shared_ptr<Compiled> compiled = Compiled::of(model, "evaluate");
-  const Tracker& tracker = compiled->tracker;
   const PauseRecording unseen;
-  Totals totals = tracker.zeros();
+  Totals totals(compiled->totals.size());
   Index step = 0;
   for (const Batch& batch : parts) {
     const auto add_batch = [&] {
       const Share share(batch, replicas);
       if (share.of_samples > 0)
-        tracker.add(totals, model, batch, compiled->score(model, batch, share, false));
+        compiled->add(totals, model, batch, compiled->score(model, batch, share, false));
     };
     in_context([&] { return fmt::format("step {}", step + 1); }, add_batch);
-    progress.advance(tracker.logs(totals));
+    progress.advance(compiled->logs(totals));
     if (++step == steps) break;
   }
   if (step == 0) fail("there are no samples");
   replicas.sum(totals);
-  return tracker.logs(totals);
+  return compiled->logs(totals);
 }
 
 Logs Model::evaluate(const Dataset& data, const EvaluateOptions& options) const {
-  return run_pass("evaluate", *this, options.replicas, [&] {
+  return run_loop("evaluate", *this, options.replicas, [&] {
     if (options.sample_weight.defined())
       fail("a Dataset carries its own sample weights; leave out sample_weight");
     return evaluate_dataset(*this, data, options);
@@ -53,8 +52,8 @@ Logs Model::evaluate(const Dataset& data, const EvaluateOptions& options) const 
 }
 
 Logs Model::evaluate(const Tensors& x, const Tensors& y, const EvaluateOptions& options) const {
-  return run_pass("evaluate", *this, options.replicas, [&] {
-    return evaluate_dataset(*this, compiled()->checked(*this, {x, y, options.sample_weight}), options);
+  return run_loop("evaluate", *this, options.replicas, [&] {
+    return evaluate_dataset(*this, checked_dataset(*this, {x, y, options.sample_weight}), options);
   });
 }
 

@@ -2,7 +2,7 @@
 #include "spool/autograd/tape.hpp"
 #include "spool/kernels/threads.hpp"
 #include "spool/models/network.hpp"
-#include "spool/training/passes.hpp"
+#include "spool/training/loops.hpp"
 
 namespace spool {
 namespace {

@@ -3,13 +3,37 @@
 #include <cmath>
 
 #include "spool/autograd/ops/arithmetic.hpp"
+#include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/layers/base/layer_state.hpp"
+#include "spool/training/batches.hpp"
 #include "spool/training/cut_weights.hpp"
 
 namespace spool {
 namespace {
+
+/// The weights that a forward pass may change, such as a batch norm's moving mean. Their old values come
+/// back when this is destroyed, unless keep() was called.
+class Statistics {
+ public:
+  explicit Statistics(const Model& model) : variables(model.non_trainable_weights()) {}
+  ~Statistics() {
+    for (std::size_t i = 0; i < before_.size(); ++i) {
+      if (has_changed(i)) variables[i].overwrite() = before_[i];  // Unlike assign(), this takes no memory
+    }
+  }
+  Statistics(const Statistics&) = delete;
+  Statistics& operator=(const Statistics&) = delete;
+
+  bool has_changed(std::size_t i) const { return Tensor(variables[i]).id() != before_[i].id(); }
+  void keep() { before_.clear(); }
+
+  const std::vector<Variable> variables;
+
+ private:
+  std::vector<Tensor> before_{variables.begin(), variables.end()};
+};
 
 /// Refuses a model that certainly cannot learn.
 void check_trainable(const Model& model, const Compiled& compiled, const std::vector<Variable>& trained) {
@@ -25,135 +49,116 @@ void check_trainable(const Model& model, const Compiled& compiled, const std::ve
   }
 }
 
-/// A step, which changes either all or nothing. Only a forward pass changes weights before the end, such as
-/// moving statistics, so those are remembered and put back if the step fails.
-class Step {
- public:
-  Step(const Model& model, Compiled& compiled, const Replicas& replicas)
-      : model_(model),
-        compiled_(compiled),
-        replicas_(replicas),
-        totals_(replicas.rank() == 0 ? compiled.totals : compiled.tracker.zeros()) {}
-
-  Logs take(const Batch& batch) try {
-    check_trainable(model_, compiled_, weights_);
-    const Share share(batch, replicas_);
-    if (share.of_samples > 0) {
-      const Scores scores = backpropagate(batch, share);
-      require_finite(scores.total.item());
-      compiled_.tracker.add(totals_, model_, batch, scores);
-    } else {
-      gradients_.resize(weights_.size());
-    }
-    for (std::size_t i = 0; i < weights_.size(); ++i) {
-      if (!gradients_[i].defined()) gradients_[i] = Tensor::full(weights_[i].shape(), 0, weights_[i].dtype());
-    }
-    if (replicas_.size() > 1) merge(share);
-
-    Logs logs = compiled_.tracker.logs(totals_);
-    compiled_.options.optimizer.apply(gradients_, weights_);  // The last thing that can fail
-    compiled_.totals.swap(totals_);
-    return logs;
-  } catch (...) {
-    for (std::size_t i = 0; i < before_.size(); ++i) {
-      if (has_moved(i)) statistics_[i].overwrite() = before_[i];  // Unlike assign(), this takes no memory
-    }
-    throw;
+void require_finite(const Tensor& loss, const Statistics& statistics) {
+  const auto is_finite = [](double value) { return std::isfinite(value); };
+  if (!is_finite(loss.item())) {
+    fail("the loss is {}, so no weight was changed. Look for NaN in the data, or lower the learning rate",
+         std::isnan(loss.item()) ? "NaN" : "infinite");
   }
-
- private:
-  bool has_moved(std::size_t i) const { return Tensor(statistics_[i]).id() != before_[i].id(); }
-
-  /// The tape ends here, so that nothing holds a weight's value when the optimizer overwrites it.
-  Scores backpropagate(const Batch& batch, const Share& share) {
-    GradientTape tape;
-    Scores scores = compiled_.score(model_, batch, share, true);
-    if (weights_.empty()) return scores;
-    const bool is_connected = detail::is_tracked(std::array{TensorRef(scores.total)});
-    gradients_ = tape.gradient(scores.total, weights_, {.unconnected_gradients = Unconnected::none});
-    inspect_idle_weights(batch, scores.is_penalized);
-    if (!is_connected)
-      fail("the loss depends on no trainable weight; write your own losses and layers in differentiable ops");
-    return scores;
+  for (std::size_t i = 0; i < statistics.variables.size(); ++i) {
+    const Variable& statistic = statistics.variables[i];
+    if (statistics.has_changed(i) && !std::ranges::all_of(statistic.value().to_vector(), is_finite)) {
+      fail(R"("{}" would become NaN or infinite, so no weight was changed. Rescale the inputs)",
+           statistic.name());
+    }
   }
+}
 
-  /// Asks once of each weight why it has no gradient. One with a penalty has a gradient from that in any
-  /// case.
-  void inspect_idle_weights(const Batch& batch, bool is_penalized) const {
-    std::unordered_set<const void*> penalized;
-    if (is_penalized) {
-      for (const LayerBase* layer : detail::all_layers(model_.base())) {
-        for (const LayerBase::State::Weight& weight : layer->state().weights) {
-          if (weight.regularizer) penalized.insert(weight.variable.identity());
-        }
-      }
-    }
-    std::vector<Variable> suspects;
-    for (std::size_t i = 0; i < weights_.size(); ++i) {
-      const void* identity = weights_[i].identity();
-      if ((!gradients_[i].defined() || penalized.contains(identity)) &&
-          !compiled_.inspected.contains(identity))
-        suspects.push_back(weights_[i]);
-    }
-    if (suspects.empty()) return;
-    refuse_cut_weights(model_, compiled_, batch, suspects);
-    for (const Variable& weight : suspects) compiled_.inspected.insert(weight.identity());
-  }
-
-  void require_finite(double loss) const {
-    const auto is_finite = [](double value) { return std::isfinite(value); };
-    if (!is_finite(loss)) {
-      fail("the loss is {}, so no weight was changed. Look for NaN in the data, or lower the learning rate",
-           std::isnan(loss) ? "NaN" : "infinite");
-    }
-    for (std::size_t i = 0; i < statistics_.size(); ++i) {
-      if (has_moved(i) && !std::ranges::all_of(statistics_[i].value().to_vector(), is_finite)) {
-        fail(R"("{}" would become NaN or infinite, so no weight was changed. Rescale the inputs)",
-             statistics_[i].name());
+/// The weights that may be cut off from the loss, and that refuse_cut_weights has not yet seen: those with no
+/// gradient, and those whose gradient may come from their regularizer alone.
+std::vector<Variable> suspects_among(const std::vector<Variable>& weights,
+                                     const std::vector<Tensor>& gradients, const Model& model,
+                                     bool is_penalized) {
+  std::unordered_set<const void*> penalized;
+  if (is_penalized) {
+    for (const LayerBase* layer : detail::all_layers(model.base())) {
+      for (const LayerBase::State::Weight& weight : layer->state().weights) {
+        if (weight.regularizer) penalized.insert(weight.variable.identity());
       }
     }
   }
-
-  /// Gives every replica the totals and gradients of the whole batch, the mean of each statistic that has
-  /// moved on any, and the learning rate of rank 0.
-  void merge(const Share& share) {
-    const optim::Optimizer& optimizer = compiled_.options.optimizer;
-    std::vector<double> figures = totals_;
-    for (std::size_t i = 0; i < statistics_.size(); ++i)
-      figures.push_back(has_moved(i) && is_float(statistics_[i].dtype()) ? 1 : 0);
-    figures.push_back(replicas_.rank() == 0 ? optimizer.learning_rate() : 0);
-    replicas_.sum(figures);
-    std::copy_n(figures.begin(), totals_.size(), totals_.begin());
-    if (figures.back() != optimizer.learning_rate()) optimizer.set_learning_rate(figures.back());
-
-    std::vector<Variable> moved;
-    for (std::size_t i = 0; i < statistics_.size(); ++i) {
-      if (figures[totals_.size() + i] == 0) continue;
-      moved.push_back(statistics_[i]);
-      gradients_.push_back(statistics_[i].value() * share.of_samples);
-    }
-    gradients_ = replicas_.sum(gradients_);
-    for (std::size_t i = 0; i < moved.size(); ++i) moved[i].assign(gradients_[weights_.size() + i]);
-    gradients_.resize(weights_.size());
+  std::vector<Variable> suspects;
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    const void* identity = weights[i].identity();
+    if ((!gradients[i].defined() || penalized.contains(identity)) &&
+        !model.compiled()->inspected.contains(identity))
+      suspects.push_back(weights[i]);
   }
+  return suspects;
+}
 
-  const Model& model_;
-  Compiled& compiled_;
-  const Replicas& replicas_;
-  Totals totals_;  // Only rank 0 brings in those of earlier steps, since all are added up
-  std::vector<Variable> weights_ = model_.trainable_weights();
-  std::vector<Tensor> gradients_;
-  std::vector<Variable> statistics_ = model_.non_trainable_weights();
-  std::vector<Tensor> before_{statistics_.begin(), statistics_.end()};
-};
+/// The gradient of each weight, which is undefined if the loss rightly does not depend on it.
+std::vector<Tensor> backpropagate(GradientTape& tape, const Scores& scores,
+                                  const std::vector<Variable>& weights, const Model& model,
+                                  const Batch& batch) {
+  const bool is_connected = detail::is_tracked(std::array{TensorRef(scores.total)});
+  std::vector<Tensor> gradients =
+      tape.gradient(scores.total, weights, {.unconnected_gradients = Unconnected::none});
+  const std::vector<Variable> suspects = suspects_among(weights, gradients, model, scores.is_penalized);
+  if (!suspects.empty()) refuse_cut_weights(model, *model.compiled(), batch, suspects);
+  for (const Variable& weight : suspects) model.compiled()->inspected.insert(weight.identity());
+  if (!is_connected)
+    fail("the loss depends on no trainable weight; write your own losses and layers in differentiable ops");
+  return gradients;
+}
+
+/// Gives every replica the totals and gradients of the whole batch, the mean of each statistic that has
+/// changed on any replica, and the learning rate of rank 0.
+void merge(const Replicas& replicas, const Share& share, const optim::Optimizer& optimizer,
+           const Statistics& statistics, Totals& totals, std::vector<Tensor>& gradients) {
+  std::vector<double> figures = totals;
+  for (std::size_t i = 0; i < statistics.variables.size(); ++i)
+    figures.push_back(statistics.has_changed(i) && is_float(statistics.variables[i].dtype()) ? 1 : 0);
+  figures.push_back(replicas.rank() == 0 ? optimizer.learning_rate() : 0);
+  replicas.sum(figures);
+  std::copy_n(figures.begin(), totals.size(), totals.begin());
+  if (figures.back() != optimizer.learning_rate()) optimizer.set_learning_rate(figures.back());
+
+  // The statistics travel behind the gradients, in the same message.
+  const std::size_t count = gradients.size();
+  std::vector<Variable> changed;
+  for (std::size_t i = 0; i < statistics.variables.size(); ++i) {
+    if (figures[totals.size() + i] == 0) continue;
+    changed.push_back(statistics.variables[i]);
+    gradients.push_back(changed.back().value() * share.of_samples);
+  }
+  gradients = replicas.sum(gradients);
+  for (std::size_t i = 0; i < changed.size(); ++i) changed[i].assign(gradients[count + i]);
+  gradients.resize(count);
+}
 
 }  // namespace
 
 Logs Model::train_step(const Batch& batch, const Replicas& replicas) const {
   const std::shared_ptr<Compiled> compiled = Compiled::of(*this, "train_step");
+  const optim::Optimizer& optimizer = compiled->options.optimizer;
   const PauseRecording unseen;
   build_for(*this, batch);
-  return Step(*this, *compiled, replicas).take(batch);
+  const std::vector<Variable> weights = trainable_weights();
+  check_trainable(*this, *compiled, weights);
+  const Share share(batch, replicas);
+
+  Statistics statistics(*this);
+  // The replicas' totals are added up, so only one of them starts from those of the earlier steps.
+  Totals totals = replicas.rank() == 0 ? compiled->totals : Totals(compiled->totals.size());
+  std::vector<Tensor> gradients(weights.size());
+  if (share.of_samples > 0) {
+    GradientTape tape;  // It ends with this block, so the optimizer can overwrite the weights in place
+    const Scores scores = compiled->score(*this, batch, share, true);
+    if (!weights.empty()) gradients = backpropagate(tape, scores, weights, *this, batch);
+    require_finite(scores.total, statistics);
+    compiled->add(totals, *this, batch, scores);
+  }
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    if (!gradients[i].defined()) gradients[i] = ops::zeros_like(weights[i]);
+  }
+  if (replicas.size() > 1) merge(replicas, share, optimizer, statistics, totals, gradients);
+
+  Logs logs = compiled->logs(totals);
+  optimizer.apply(gradients, weights);  // The last thing that can fail
+  statistics.keep();
+  compiled->totals.swap(totals);
+  return logs;
 }
 
 Logs Model::train_on_batch(const Tensors& x, const Tensors& y, const TrainOnBatchOptions& options) const {

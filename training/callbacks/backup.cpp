@@ -9,7 +9,7 @@
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/tensor/locks.hpp"
 #include "spool/training/callbacks/callbacks.hpp"
-#include "spool/training/passes.hpp"
+#include "spool/training/loops.hpp"
 #include "spool/training/training_run.hpp"
 
 namespace spool::callbacks {

@@ -28,11 +28,11 @@ void Monitor::on_train_begin() {
   const bool of_validation = monitor_.starts_with(validation_prefix);
   const std::string figure = monitor_.substr(of_validation ? validation_prefix.size() : 0);
   const Compiled& compiled = *model().compiled();
-  if (of_validation && !run().validates && compiled.logs().contains(figure)) {
+  if (of_validation && !run().validates() && compiled.logs().contains(figure)) {
     fail(R"({}: "{}" needs validation; give fit validation_split or validation_data, or monitor "{}")", who_,
          monitor_, figure);
   }
-  rises_ = higher_is_better_ ? higher_is_better_ : compiled.tracker.higher_is_better(figure);
+  rises_ = higher_is_better_ ? higher_is_better_ : compiled.higher_is_better(figure);
   if (rises_) return;
   in_context([&] { return who_ + R"( (set mode to "min" or "max" for a figure of your own))"; },
              [&] { return compiled.logs()[figure]; });
@@ -40,7 +40,7 @@ void Monitor::on_train_begin() {
 }
 
 std::optional<double> Monitor::value_in(const Logs& logs) const {
-  const bool skipped = run().validates && run().step == 0 && !run().validates_after(run().epoch - 1);
+  const bool skipped = run().validates() && run().step == 0 && !run().validates_after(run().epoch - 1);
   if (skipped && !logs.contains(monitor_) && monitor_.starts_with(validation_prefix)) return {};
   return in_context([&] { return who_; }, [&] { return logs[monitor_]; });
 }

@@ -7,7 +7,7 @@
 
 #include "spool/data/files/atomic_file.hpp"
 #include "spool/training/callbacks/callbacks.hpp"
-#include "spool/training/passes.hpp"
+#include "spool/training/loops.hpp"
 #include "spool/training/training_run.hpp"
 
 namespace spool::callbacks {
@@ -106,7 +106,7 @@ void CSVLogger::on_epoch_end(int epoch, Logs& logs) {
   if (!run().leads()) return;
   std::set<std::string> columns;
   for (const auto& [name, value] : logs) columns.insert(name);
-  if (run().validates) {
+  if (run().validates()) {
     for (const auto& [name, value] : model().compiled()->logs()) columns.insert("val_" + name);
   }
   std::string header = "epoch";

@@ -1,7 +1,8 @@
 #pragma once
 
-// What fit, evaluate, predict and the callbacks share.
+// What the loops of fit, evaluate and predict share with each other and with the callbacks.
 
+#include "spool/training/batches.hpp"
 #include "spool/training/compiled.hpp"
 #include "spool/training/progress.hpp"
 
@@ -18,7 +19,7 @@ inline void make_folder(std::string_view who, const std::filesystem::path& folde
   if (error) fail("{}: cannot make the folder {}: {}", who, folder.string(), error.message());
 }
 
-/// `data` in batches of `batch_size`, which is an error if it has its own.
+/// `data` in batches of `batch_size`. Giving a size for data that is batched already is an error.
 inline Dataset in_batches(const Dataset& data, std::optional<Index> batch_size) {
   require_positive("batch_size", batch_size);
   if (batch_size && data.is_batched())
@@ -26,16 +27,16 @@ inline Dataset in_batches(const Dataset& data, std::optional<Index> batch_size) 
   return batch_size ? data.batch(*batch_size) : data;
 }
 
-/// The batches in a pass over `data` that stops after `limit`, if that is known.
+/// The number of batches in `data`, but at most `limit`. Nothing if neither is known.
 inline std::optional<Index> steps_within(const Dataset& data, std::optional<Index> limit) {
   require_positive("steps", limit);
   if (limit && data.steps()) return std::min(*limit, *data.steps());
   return limit ? limit : data.steps();
 }
 
-/// Runs the body of fit or evaluate, whose errors start with `name` and reach all the replicas.
+/// Runs the body of fit or evaluate. An error in it starts with `name`, and is thrown on every replica.
 template <class Body>
-auto run_pass(std::string_view name, const Model& model, const Replicas& replicas, const Body& body) {
+auto run_loop(std::string_view name, const Model& model, const Replicas& replicas, const Body& body) {
   std::invoke_result_t<Body> result;
   replicas.together([&] {
     Compiled::of(model, name);
@@ -44,7 +45,7 @@ auto run_pass(std::string_view name, const Model& model, const Replicas& replica
   return result;
 }
 
-/// The logs of up to `steps` batches, of which `parts` gives this replica's.
+/// The logs over at most `steps` batches. `parts` gives this replica's part of each.
 Logs evaluate_batches(const Model& model, Epoch parts, std::optional<Index> steps, const Replicas& replicas,
                       Progress& progress);
 

@@ -1,0 +1,76 @@
+#include "spool/training/batches.hpp"
+
+#include <cmath>
+
+#include "spool/autograd/ops.hpp"
+#include "spool/layers/base/layer_state.hpp"
+#include "spool/losses/targets.hpp"
+#include "spool/models/network.hpp"
+#include "spool/training/compiled.hpp"
+
+namespace spool {
+
+void build_for(const Model& model, const Batch& batch) {
+  if (model.built()) return;
+  if (batch.x.size() != 1 || batch.size() == 0)
+    fail("{} needs one input, with samples", model.base().title());
+  model.build(batch.x[0].shape().with(0, None),
+              batch.x[0].dtype() == DType::float64 ? DType::float64 : DType::float32);
+}
+
+void check_inputs(const Model& model, const std::vector<Tensor>& x) {
+  if (model.built()) detail::in_layer(model.base(), [&] { model.as<Network>()->check_inputs(x); });
+}
+
+void check_target_count(const Model& model, const std::vector<Tensor>& y, std::size_t outputs) {
+  if (y.size() == outputs) return;
+  fail("{} needs targets for each of its {} outputs; received {}", model.base().title(), outputs, y.size());
+}
+
+Dataset checked_dataset(const Model& model, const Batch& samples) {
+  const auto& loss = model.compiled()->options.loss;
+  const Index count = samples.size();
+  if (count == 0) fail("there are no samples");
+  check_target_count(model, samples.y, loss.size());
+  build_for(model, samples);
+  for (std::size_t i = 0; i < samples.y.size(); ++i) {
+    const Shape output = model.outputs()[i].shape();
+    if (loss[i] && !output.empty()) loss[i]->check_targets(samples.y[i], output.with(0, count));
+  }
+  check_inputs(model, samples.x);
+  return Dataset::from_batch(samples);
+}
+
+std::function<Batch(Batch)> class_weigher(const Model& model, const std::map<int, double>& class_weight) {
+  if (model.outputs().size() != 1 || model.output_shape()[-1] == None) {
+    fail(
+        "class_weight needs a model of one output, with a known number of classes; use sample_weight "
+        "instead");
+  }
+  const Shape output = model.output_shape();
+  const Index classes = std::max<Index>(output[-1], 2);
+  std::vector<double> weights(static_cast<std::size_t>(classes), 1);
+  for (const auto& [label, weight] : class_weight) {
+    if (label < 0 || label >= classes) {
+      fail("class_weight: there is no class {}; the model's output has the classes 0 to {}", label,
+           classes - 1);
+    }
+    if (!(weight >= 0 && std::isfinite(weight))) {
+      fail("class_weight: a weight must be finite and not negative; class {} has {}", label, weight);
+    }
+    weights[static_cast<std::size_t>(label)] = weight;
+  }
+
+  return [model, output, classes, table = Tensor({classes}, weights)](Batch batch) {
+    check_target_count(model, batch.y, 1);
+    const Tensor& y = batch.y[0];
+    const bool one_hot = y.rank() == output.rank() && y.rank() > 1 && y.shape()[-1] > 1;
+    Tensor each = ops::take(
+        table, losses::class_numbers("class_weight", one_hot ? ops::argmax(y, {.axis = -1}) : y, classes));
+    if (batch.sample_weight.defined()) each *= losses::weights_for("class_weight", batch.sample_weight, each);
+    batch.sample_weight = each;
+    return batch;
+  };
+}
+
+}  // namespace spool
