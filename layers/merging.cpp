@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/autograd/ops/axes.hpp"
+#include "spool/autograd/ops/deferred.hpp"
 #include "spool/layers/base/builtin.hpp"
 #include "spool/layers/base/layer_state.hpp"
 
@@ -50,6 +52,59 @@ class ConcatenateLayer final : public Builtin {
   ConcatenateOptions options_;
 };
 
+/// `x` with `axis` moved to `place`, and the others in their order.
+Tensor move_axis(const Tensor& x, int axis, int place) {
+  const Shape others = ops::without_axes(ops::normalize_axes("transpose", {}, x.rank()), {axis});
+  return ops::transpose(x, others.slice(0, place) + Shape{axis} + others.slice(place));
+}
+
+class DotLayer final : public Builtin {
+ public:
+  explicit DotLayer(const Ints& axes = 1, const DotOptions& options = {})
+      : Builtin("Dot", options), axes_(axes), options_(options) {
+    state().role = detail::Role::merge;
+  }
+
+  void fields(Fields& field) override {
+    Config axes = ops::number_or_list(axes_);
+    field.required("axes", axes);
+    from_config(axes, axes_);
+    if (axes_.empty() || axes_.rank() > 2) fail("axes must be one integer or two; received {}", axes_);
+    field("normalize", options_.normalize);
+  }
+
+  std::vector<Tensor> call_all(std::span<const Tensor> inputs, bool /*training*/) const override {
+    if (inputs.size() != 2) fail("takes two inputs; received {}", inputs.size());
+    Tensor rows = matrices(inputs[0], axes_[0], false);
+    Tensor columns = matrices(inputs[1], axes_[-1], true);
+    if (const Index a = rows.shape()[-1], b = columns.shape()[-2]; a != b && a != None && b != None) {
+      fail("axes {} must have one size; received the shapes {} and {}", axes_, inputs[0].shape(),
+           inputs[1].shape());
+    }
+    // matmul broadcasts its leading axes, so each input gets axes of size 1 in the place of the other's.
+    const int leading = columns.rank() - 3;
+    for (int i = 0; leading > 0 && i <= leading; ++i) rows = ops::expand_dims(rows, -2);
+    while (columns.rank() < rows.rank()) columns = ops::expand_dims(columns, 1);
+    Tensor y = ops::matmul(rows, columns);
+    if (leading > 0) y = ops::squeeze(y, -2);
+    if (inputs[0].rank() == 2) return {ops::squeeze(y, 1)};
+    return {inputs[1].rank() == 2 ? ops::squeeze(y, -1) : y};
+  }
+
+ private:
+  /// `x` as matrices whose rows, or columns, lie along `given_axis`.
+  Tensor matrices(Tensor x, Index given_axis, bool as_columns) const {
+    const int axis = normalize_axis("axes", given_axis, x.rank());
+    if (axis == 0) fail("axes must not name the batch axis; received {} for the shape {}", axes_, x.shape());
+    if (options_.normalize) x *= ops::rsqrt(ops::maximum(ops::sum(ops::square(x), axis, true), 1e-14));
+    if (x.rank() == 2) return ops::expand_dims(x, as_columns ? 2 : 1);
+    return move_axis(x, axis, x.rank() - (as_columns ? 2 : 1));
+  }
+
+  Ints axes_;
+  DotOptions options_;
+};
+
 }  // namespace
 
 Add::Add(const LayerOptions& options) : Layer(ElementwiseMerge("Add", ops::add, options)) {}
@@ -61,12 +116,18 @@ Average::Average(const LayerOptions& options) : Layer(ElementwiseMerge("Average"
 Maximum::Maximum(const LayerOptions& options) : Layer(ElementwiseMerge("Maximum", ops::maximum, options)) {}
 Minimum::Minimum(const LayerOptions& options) : Layer(ElementwiseMerge("Minimum", ops::minimum, options)) {}
 Concatenate::Concatenate(const ConcatenateOptions& options) : Layer(ConcatenateLayer(options)) {}
+Dot::Dot(const Ints& axes, const DotOptions& options) : Layer(DotLayer(axes, options)) {}
 
 Family merging_family() {
   using Merge = ElementwiseMerge;
-  return {Merge("Add", ops::add),     Merge("Subtract", ops::subtract), Merge("Multiply", ops::multiply),
-          Merge("Average", ops::add), Merge("Maximum", ops::maximum),   Merge("Minimum", ops::minimum),
-          ConcatenateLayer()};
+  return {Merge("Add", ops::add),
+          Merge("Subtract", ops::subtract),
+          Merge("Multiply", ops::multiply),
+          Merge("Average", ops::add),
+          Merge("Maximum", ops::maximum),
+          Merge("Minimum", ops::minimum),
+          ConcatenateLayer(),
+          DotLayer()};
 }
 
 }  // namespace spool::layers

@@ -1,7 +1,7 @@
 #pragma once
 
-// Layers that join a list of inputs: `Add()({a, b})`. All but Concatenate broadcast; an input of lower rank
-// gains axes after its first, so that batch meets batch.
+// Layers that join a list of inputs: `Add()({a, b})`. All but Concatenate and Dot broadcast; an input of
+// lower rank gains axes after its first, so that batch meets batch.
 
 #include <string>
 
@@ -37,6 +37,17 @@ struct ConcatenateOptions {
 struct Concatenate : Layer {
   explicit Concatenate(const ConcatenateOptions& options = {});
   explicit Concatenate(int axis) : Concatenate(ConcatenateOptions{axis}) {}
+};
+
+struct DotOptions {
+  bool normalize = false;  ///< scale both inputs to length 1 along their axes, which gives cosines
+  std::string name{};
+};
+
+/// Each sample's dot products of two inputs, along one axis of both or, as `{1, 2}`, an axis of each. The
+/// result has the first input's other axes, then the second's.
+struct Dot : Layer {
+  explicit Dot(const Ints& axes, const DotOptions& options = {});
 };
 
 }  // namespace spool::layers

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <sstream>
 #include <unordered_map>
 #include <unordered_set>
@@ -58,6 +59,12 @@ Config entry_of(const Layer& layer, const char* id_key, bool is_built = true) {
   return entry;
 }
 
+/// "dense" for "dense_12".
+std::string without_number(const std::string& name) {
+  const std::size_t last = name.find_last_not_of("0123456789");
+  return last != std::string::npos && name[last] == '_' ? name.substr(0, last) : name;
+}
+
 class GraphWriter {
  public:
   explicit GraphWriter(const Graph& graph) : graph_(graph) {
@@ -65,12 +72,19 @@ class GraphWriter {
       std::vector<const Graph::Node*>& uses = uses_[&node.layer.base()];
       use_numbers_.push_back(std::ssize(uses));
       uses.push_back(&node);
+      if (role_of(node.layer) != Role::operation) name_stems_.insert(without_number(node.layer.name()));
     }
   }
 
   Config layers() const {
     Config entries = Config::list();
     for (const Layer& layer : graph_.layers) {
+      if (role_of(layer) == Role::operation) {
+        // Keras calls an op that has no name "sum", "sum_1" and so on, which may be a layer's name.
+        const bool needs_name = name_stems_.contains(detail::snake_case(layer.class_name()));
+        entries.push_back(detail::write_operation(layer, tensors(*uses_.at(&layer.base())[0]), needs_name));
+        continue;
+      }
       Config nodes = Config::list();
       for (const Graph::Node* node : uses_.at(&layer.base())) {
         if (node->inputs.empty()) continue;
@@ -102,33 +116,32 @@ class GraphWriter {
                          id - node.outputs[0]});
   }
 
-  Config arguments(const Graph::Node& node) const {
-    std::vector<Config> tensors;
+  std::vector<Config> tensors(const Graph::Node& node) const {
+    std::vector<Config> inputs;
     for (const std::size_t id : node.inputs) {
       const Config tensor = Config::dict({{"shape", to_config(graph_.values[id].shape)},
                                           {"dtype", to_config(graph_.values[id].dtype)},
                                           {"keras_history", reference(id, false)}});
-      tensors.push_back(Config::dict({{"class_name", "__keras_tensor__"}, {"config", tensor}}));
+      inputs.push_back(Config::dict({{"class_name", "__keras_tensor__"}, {"config", tensor}}));
     }
-    if (role_of(node.layer) == Role::operation) {
-      std::vector<Config> operands = detail::operation_arguments(node.layer);
-      for (auto next = tensors.begin(); Config & operand : operands) {
-        if (operand.is_null()) operand = *next++;
-      }
-      return Config::list(std::move(operands));
-    }
+    return inputs;
+  }
+
+  Config arguments(const Graph::Node& node) const {
+    std::vector<Config> inputs = tensors(node);
     if (const Network* nested = node.layer.as<Network>();
         nested != nullptr && nested->input_layout.is_dict()) {
-      auto next = tensors.begin();
+      auto next = inputs.begin();
       return Config::list({map_references(nested->input_layout, [&](const Config&) { return *next++; })});
     }
-    const bool takes_list = tensors.size() > 1 || role_of(node.layer) == Role::merge;
-    return Config::list({takes_list ? Config::list(std::move(tensors)) : tensors[0]});
+    const bool takes_list = inputs.size() > 1 || role_of(node.layer) == Role::merge;
+    return Config::list({takes_list ? Config::list(std::move(inputs)) : inputs[0]});
   }
 
   const Graph& graph_;
   std::unordered_map<const LayerBase*, std::vector<const Graph::Node*>> uses_;
   std::vector<Index> use_numbers_;
+  std::set<std::string> name_stems_;  // of the layers
 };
 
 /// Major and minor.
@@ -173,10 +186,9 @@ void find_tensors(const Config& arguments, std::vector<const Config*>& reference
 /// The references to the tensors that a use of `layer` reads.
 std::vector<const Config*> inputs_of(const Layer& layer, const Config& node) {
   if (!node.is_dict()) refuse_keras_2();
+  if (role_of(layer) == Role::operation) return detail::operation_inputs(node);
   std::vector<const Config*> references;
-  for (const Config& argument : node.at("args").items()) {
-    if (role_of(layer) != Role::operation || is_tensor(argument)) find_tensors(argument, references);
-  }
+  for (const Config& argument : node.at("args").items()) find_tensors(argument, references);
   const Config& keywords = node.at("kwargs");
   for (const std::string& key : keywords.keys()) {
     if (key == "training" || is_all_null(keywords[key])) continue;
@@ -187,23 +199,6 @@ std::vector<const Config*> inputs_of(const Layer& layer, const Config& node) {
     find_tensors(keywords[key], references);
   }
   return references;
-}
-
-Layer read_operation(const Config& entry) {
-  return in_context([&] { return fmt::format("{} {}", entry["class_name"].text(), entry["name"]); },
-                    [&] {
-                      const std::vector<Config>& nodes = entry.at("inbound_nodes").items();
-                      if (nodes.size() != 1)
-                        fail("a keras.ops node must be used once; this one is used {} times", nodes.size());
-                      std::vector<Config> constants = nodes[0].at("args").items();
-                      for (Config& constant : constants) {
-                        if (is_tensor(constant)) constant = {};
-                      }
-                      Layer operation = detail::make_operation(entry["class_name"].text(), constants,
-                                                               entry.at("name").text());
-                      Fields::read(entry.at("config"), [](Fields& field) { field.ignore("name"); });
-                      return operation;
-                    });
 }
 
 /// A layer that has been read, and what working out its shapes takes. Models may be shared, so a short file
@@ -253,8 +248,8 @@ SymbolicTensor tensor_of(ListedLayers& layers, const Config& reference, bool is_
 }
 
 /// Connects each use after those that it reads, which may be listed later, and after its layer's earlier
-/// ones.
-void connect_uses(ListedLayers& layers) {
+/// ones. `count` is given the number of each one's outputs.
+void connect_uses(ListedLayers& layers, const std::function<void(Index)>& count) {
   std::vector<Use*> ready;
   for (auto& [name, listed] : layers) {
     for (Use& use : listed.uses) {
@@ -273,6 +268,7 @@ void connect_uses(ListedLayers& layers) {
     const Layer& layer = use.part->layer;
     use.outputs = role_of(layer) == Role::input ? std::vector{detail::input_tensor(layer)}
                                                 : layer.call(inputs, use.options);
+    count(std::ssize(use.outputs));
     for (Use* follower : use.followers) {
       if (--follower->awaited == 0) ready.push_back(follower);
     }
@@ -339,14 +335,15 @@ class Reader {
  public:
   /// Before 3.16, Keras writes `training` into a node unasked, and the model's own mode overrides it.
   Reader(Version version, bool saved_by_spool)
-      : nodes_fix_modes_(version >= Version{3, 16}), modes_carry_on_(nodes_fix_modes_ && !saved_by_spool) {}
+      : nodes_fix_modes_(version >= Version{3, 16}),
+        modes_carry_on_(nodes_fix_modes_ && !saved_by_spool),
+        ops_take_floats_(saved_by_spool && version < Version{3, 16}) {}
 
   Part read(const Config& entry) {
     const std::string& class_name = entry.at("class_name").text();
     if (!entry.contains("module")) refuse_keras_2();
     const std::string module = entry["module"].is_null() ? "" : entry["module"].text();
-    if (module.starts_with("keras.src.ops.") || module.starts_with("keras.ops"))
-      return {read_operation(entry)};
+    if (detail::is_module_of_ops(module)) return {detail::read_operation(entry, ops_take_floats_)};
 
     const Config& id = entry[entry.contains(graph_id) ? graph_id : chain_id];
     if (!id.is_null() && shared_.contains(id.integer())) return shared_.at(id.integer());
@@ -396,7 +393,7 @@ class Reader {
       }
     }
     if (modes_carry_on_) model.last_mode = carry_modes_on(layers, config.at("output_layers"));
-    connect_uses(layers);
+    connect_uses(layers, [&](Index outputs) { count(model, outputs - 1); });
     const auto ends = [&](const char* key, Config& layout) {
       std::vector<SymbolicTensor> tensors;
       layout = map_references(config.at(key), [&](const Config& reference) {
@@ -419,6 +416,7 @@ class Reader {
 
   bool nodes_fix_modes_;
   bool modes_carry_on_;
+  bool ops_take_floats_;  // as they did up to spool 0.2.0
   std::map<Index, Part> shared_;
   Index work_ = 0;
 };

@@ -32,18 +32,20 @@ struct Pair {
 
 enum class Result { same, floating, truth };
 
-/// The dtype that the operands are cast to between a model's layers.
-DType common_dtype(std::initializer_list<Operand> operands, Result result) {
-  DType dtype = result == Result::floating ? DType::float32 : DType::int32;
-  for (const Operand& x : operands) {
-    const DType own = x.beside(x).dtype();
-    const bool is_whole = x.number()
-                              ? *x.number() == std::trunc(*x.number()) && std::abs(*x.number()) <= INT32_MAX
-                              : own == DType::int32;
-    if (x.is_symbolic() && own == DType::float64) return own;
-    if (!is_whole) dtype = DType::float32;
+/// The dtype that the operands are cast to between a model's layers. uint8 would wrap around, and is often
+/// a truth value, so it is never that.
+DType dtype_between_layers(const Operand& x1, const Operand& x2, Result result) {
+  std::vector<Tensor> tensors;
+  bool needs_floats = result == Result::floating;
+  for (const Operand* x : {&x1, &x2}) {
+    if (const std::optional<double> number = x->number()) {
+      needs_floats |= *number != std::trunc(*number) || std::abs(*number) > INT32_MAX;
+    } else {
+      tensors.push_back(x->beside(*x));
+    }
   }
-  return dtype;
+  const DType dtype = common_dtype(tensors, needs_floats ? DType::float32 : DType::uint8);
+  return dtype == DType::uint8 ? DType::float32 : dtype;
 }
 
 /// The node of an op on two operands. `compute` gets those, and then all inputs, of which `others` are the
@@ -52,13 +54,14 @@ template <class Compute>
 Tensor deferred(std::string_view op, const Operand& x1, const Operand& x2, Result result,
                 const Compute& compute, std::vector<Tensor> others = {}) {
   const bool is_traced = Tracing::current() != nullptr;
-  const bool are_numbers = x1.number() && x2.number();
-  const DType dtype = is_traced || are_numbers ? x1.beside(x2).dtype() : common_dtype({x1, x2}, result);
+  const DType dtype = is_traced ? x1.beside(x2).dtype() : dtype_between_layers(x1, x2, result);
+  const DType number_dtype = is_float(dtype) && !is_traced ? DType::float64 : dtype;  // files get every digit
   const std::size_t first = others.size();
   std::vector<Tensor> inputs = std::move(others);
   for (const Operand* x : {&x1, &x2}) {
-    const Tensor given = x->number() ? Tensor::full({}, *x->number(), dtype) : x->beside(*x);
-    inputs.push_back(is_traced || given.is_trainable() ? given : cast(given, dtype));
+    const Tensor given = x->number() ? Tensor::full({}, *x->number(), number_dtype) : x->beside(*x);
+    if (!given.defined()) fail("{}: an operand is an undefined tensor", op);
+    inputs.push_back(is_traced || x->number() || given.is_trainable() ? given : cast(given, dtype));
   }
   Shape shape;
   for (const Tensor& x : inputs) shape = broadcast_shapes(op, shape, x.shape());
@@ -69,7 +72,8 @@ Tensor deferred(std::string_view op, const Operand& x1, const Operand& x2, Resul
           }};
   node.mixes_samples =
       std::ranges::any_of(inputs, [&](const Tensor& x) { return broadcast_mixes(x, shape.rank()); });
-  if (op == "add" && x1.is_symbolic() && x2.is_symbolic()) node.parameters = Link(Residual());
+  if (op == "add" && x1.is_symbolic() && x2.is_symbolic() && is_float(dtype))
+    node.parameters = Link(Residual());
   return defer(std::move(node), std::move(inputs), {shape, result == Result::truth ? DType::uint8 : dtype});
 }
 

@@ -3,8 +3,8 @@
 // Ops of two or three operands, which broadcast by NumPy's rule. Tensors must have the same dtype, and a
 // number takes theirs. Integers wrap around.
 //
-// Between a model's layers, operands are cast to a common dtype instead. That is a float, unless all are
-// int32 or whole numbers.
+// Between a model's layers, operands are cast to a common dtype instead. That is a float, unless one is int32
+// and the other holds integers too.
 
 #include <optional>
 #include <type_traits>

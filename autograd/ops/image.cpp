@@ -3,9 +3,9 @@
 #include <cmath>
 #include <utility>
 
+#include "spool/autograd/ops/deferred.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/autograd/record.hpp"
-#include "spool/autograd/symbolic.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool::ops::image {
@@ -47,6 +47,11 @@ ImageSize wanted_size(std::string_view what, const Ints& size) {
 Index scaled(Index side, Index numerator, Index denominator) {
   return static_cast<Index>(static_cast<double>(side) * static_cast<double>(numerator) /
                             static_cast<double>(denominator));
+}
+
+TensorSpec resampled(const Tensor& images, ImageSize to) {
+  return {images.shape().with(-3, to.height).with(-2, to.width),
+          is_float(images.dtype()) ? images.dtype() : DType::float32};
 }
 
 Tensor crop_to_ratio(const Tensor& images, ImageSize from, ImageSize to) {
@@ -101,9 +106,7 @@ Tensor resize(const Tensor& images, const Ints& size, const ResizeOptions& optio
                    {"pad_to_aspect_ratio", options.pad_to_aspect_ratio},
                    {"fill_value", options.fill_value}},
                   images.rank() == 3},
-                 {images},
-                 {images.shape().with(-3, to.height).with(-2, to.width),
-                  is_float(images.dtype()) ? images.dtype() : DType::float32});
+                 {promoted(images)}, resampled(images, to));
   }
   Tensor source = images;
   if (options.crop_to_aspect_ratio) source = crop_to_ratio(images, original, to);
@@ -118,12 +121,19 @@ Tensor resize(const Tensor& images, const Ints& size, const ResizeOptions& optio
 
 Tensor warp(const Tensor& images, std::vector<Affine> transforms, const WarpOptions& options) {
   const ImageSize from = size_of_images("warp", images);
+  const ImageSize to = options.size.empty() ? from : wanted_size("warp: size", options.size);
+  if (images.is_symbolic()) {
+    return defer({"warp",
+                  [=](Inputs in) { return warp(in[0], transforms, options); },
+                  {},
+                  images.rank() == 3 || transforms.size() != 1},
+                 {promoted(images)}, resampled(images, to));
+  }
   if (images.rank() == 3) return squeeze(warp(expand_dims(images, 0), std::move(transforms), options), 0);
   if (transforms.size() != 1 && std::ssize(transforms) != images.shape()[0]) {
     fail("warp: needs one transform, or one for each of {} images; received {}", images.shape()[0],
          transforms.size());
   }
-  const ImageSize to = options.size.empty() ? from : wanted_size("warp: size", options.size);
   for (const Affine& map : transforms) {
     const double reach = (std::abs(map.xx) + std::abs(map.yx)) * static_cast<double>(to.width) +
                          (std::abs(map.xy) + std::abs(map.yy)) * static_cast<double>(to.height) +

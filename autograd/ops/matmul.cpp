@@ -27,10 +27,9 @@ Tensor deferred(const Tensor& x1, const Tensor& x2) {
       a.rank() < std::max(b.rank(), 2) ||
       (b.rank() == a.rank() && b.rank() > 2 ? broadcast_mixes(x1, a.rank()) || broadcast_mixes(x2, a.rank())
                                             : b[0] == None);
-  const DType dtype = (x1.is_symbolic() ? x1 : x2).dtype();
-  const auto fitted = [&](const Tensor& x) { return x.is_trainable() ? x : cast(x, dtype); };
-  return defer({"matmul", [](Inputs in) { return matmul(in[0], in[1]); }, {}, mixes},
-               {fitted(x1), fitted(x2)}, {shape, dtype});
+  const std::vector<Tensor> operands = promoted({x1, x2});
+  return defer({"matmul", [](Inputs in) { return matmul(in[0], in[1]); }, {}, mixes}, operands,
+               {shape, operands[0].dtype()});
 }
 
 }  // namespace
@@ -42,7 +41,7 @@ Tensor matmul(const Tensor& x1, const Tensor& x2) {
     fail("matmul: the first operand must have as many columns as the second has rows; received {} and {}",
          x1.shape(), x2.shape());
   }
-  if (x1.is_symbolic() || x2.is_symbolic()) return deferred(promoted(x1), promoted(x2));
+  if (x1.is_symbolic() || x2.is_symbolic()) return deferred(x1, x2);
   if (x1.dtype() != x2.dtype()) {
     fail("matmul: the operands must have one dtype; received {} and {}. Convert one with ops::cast",
          x1.dtype(), x2.dtype());

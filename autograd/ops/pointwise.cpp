@@ -97,10 +97,17 @@ Tensor deferred(const Pointwise& f, const Tensor& x) {
     if (is_bounded) op.options.emplace_back("max_value", f.limit);
   }
   if (f.function == Function::elu) op.options = {{"alpha", f.alpha}};
-  if (f.function == Function::clip) op.options = {{"x_min", f.alpha}, {"x_max", f.limit}};
+  if (f.function == Function::clip) {
+    const auto bound = [](double value) { return std::isinf(value) ? Config() : Config(value); };
+    op.options = {{"x_min", bound(f.alpha)}, {"x_max", bound(f.limit)}};
+  }
+  if (f.function == Function::round) op.options = {{"decimals", 0}};
   if (op.name == "gelu") op.options = {{"approximate", f.function == Function::gelu_tanh}};
-  op.parameters = Link(f);
-  const Tensor input = promoted(x);
+
+  constexpr std::array for_integers{Function::negative, Function::square, Function::abs, Function::sign};
+  const bool stays_whole = x.dtype() == DType::int32 && std::ranges::count(for_integers, f.function) > 0;
+  const Tensor input = stays_whole ? x : promoted(x);
+  if (is_float(input.dtype())) op.parameters = Link(f);
   return defer(std::move(op), {input}, {input.shape(), input.dtype()});
 }
 
@@ -154,6 +161,9 @@ Tensor elu(const Tensor& x, double alpha) { return map({Function::elu, alpha}, x
 Tensor gelu(const Tensor& x, bool approximate) {
   return map({approximate ? Function::gelu_tanh : Function::gelu}, x);
 }
-Tensor log_sigmoid(const Tensor& x) { return -softplus(-x); }
+Tensor log_sigmoid(const Tensor& x) {
+  if (!is_between_layers({&x, 1})) return -softplus(-x);
+  return defer_whole({"log_sigmoid", [](Inputs in) { return log_sigmoid(in[0]); }}, {promoted(x)});
+}
 
 }  // namespace spool::ops

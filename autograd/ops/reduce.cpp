@@ -33,7 +33,8 @@ using ReduceOp = Tensor (*)(const Tensor&, const ReduceOptions&);
 
 Tensor deferred(std::string_view op, ReduceOp compute, const Tensor& x, const ReduceOptions& options,
                 DType dtype) {
-  const Config axis = options.axis.rank() == 1 ? Config(options.axis[0]) : to_config(options.axis);
+  // Keras 3.8 needs a number for argmax, and a list for logsumexp.
+  const Config axis = op == "logsumexp" ? to_config(options.axis) : number_or_list(options.axis);
   return defer({op,
                 [=](Inputs in) { return compute(in[0], options); },
                 {{"axis", axis}, {"keepdims", options.keepdims}},
@@ -86,6 +87,10 @@ Tensor extremum(std::string_view op, Reduction reduction, const Tensor& x, const
 
 Tensor arg_extremum(std::string_view op, Reduction reduction, const Tensor& x, const ReduceOptions& options) {
   if (options.axis.rank() > 1) fail("{}: takes one axis, or none; received {}", op, options.axis);
+  if (x.is_symbolic()) {
+    return deferred(op, reduction == Reduction::max ? ReduceOp(argmax) : ReduceOp(argmin), x, options,
+                    DType::int32);
+  }
   const Reduced shapes = with_a_winner(op, x, options);
   if (shapes.count > INT32_MAX) fail("{}: positions in shape {} do not fit int32", op, x.shape());
   const Tensor positions =
@@ -176,7 +181,7 @@ Tensor std(const Tensor& x, const ReduceOptions& options) {
 }
 
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
-  if (x.is_symbolic()) return deferred("logsumexp", logsumexp, x, options, mean_dtype(x));
+  if (x.is_symbolic()) return deferred("logsumexp", logsumexp, promoted(x), options, mean_dtype(x));
   const Reduced shapes("logsumexp", x, options);
   const Tensor values = as_float(x);
   const Tensor largest = peak(values, shapes.kept);
@@ -195,12 +200,10 @@ Tensor min(const Tensor& x, const ReduceOptions& options) {
 }
 
 Tensor argmax(const Tensor& x, const ReduceOptions& options) {
-  if (x.is_symbolic()) return deferred("argmax", argmax, x, options, DType::int32);
   return arg_extremum("argmax", Reduction::max, x, options);
 }
 
 Tensor argmin(const Tensor& x, const ReduceOptions& options) {
-  if (x.is_symbolic()) return deferred("argmin", argmin, x, options, DType::int32);
   return arg_extremum("argmin", Reduction::min, x, options);
 }
 

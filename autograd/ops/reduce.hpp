@@ -29,6 +29,30 @@ Tensor min(const Tensor& x, const ReduceOptions& options = {});
 Tensor argmax(const Tensor& x, const ReduceOptions& options = {});
 Tensor argmin(const Tensor& x, const ReduceOptions& options = {});
 
+// Each of those also takes its options in Keras's order: `sum(x, -1)`, `mean(x, {1, 2}, true)`. These are
+// templates so that `{}`, `{.axis = 1}` and `{1, true}` remain ReduceOptions.
+#define SPOOL_TAKES_AXES(reduce)                                                    \
+  template <std::convertible_to<Ints> Axis>                                         \
+  Tensor reduce(const Tensor& x, const Axis& axis, bool keepdims = false) {         \
+    return reduce(x, ReduceOptions{axis, keepdims});                                \
+  }                                                                                 \
+  template <std::integral Axis, std::size_t Count,                                  \
+            std::enable_if_t<(Count > 1) && !std::same_as<Axis, bool>, int> = 0>    \
+  Tensor reduce(const Tensor& x, const Axis(&axes)[Count], bool keepdims = false) { \
+    return reduce(x, ReduceOptions{Shape(axes, axes + Count), keepdims});           \
+  }
+SPOOL_TAKES_AXES(sum)
+SPOOL_TAKES_AXES(prod)
+SPOOL_TAKES_AXES(mean)
+SPOOL_TAKES_AXES(var)
+SPOOL_TAKES_AXES(std)
+SPOOL_TAKES_AXES(logsumexp)
+SPOOL_TAKES_AXES(max)
+SPOOL_TAKES_AXES(min)
+SPOOL_TAKES_AXES(argmax)
+SPOOL_TAKES_AXES(argmin)
+#undef SPOOL_TAKES_AXES
+
 Tensor softmax(const Tensor& x, int axis = -1);
 Tensor log_softmax(const Tensor& x, int axis = -1);
 

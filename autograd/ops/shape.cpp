@@ -10,6 +10,9 @@
 namespace spool::ops {
 namespace {
 
+/// A node lists each of its outputs, so without a limit one number in a file could claim any memory.
+constexpr Index max_symbolic_parts = 1 << 16;
+
 Tensor deferred(Op op, const Tensor& x, const Shape& shape) {
   return defer(std::move(op), {x}, {shape, x.dtype()});
 }
@@ -106,8 +109,10 @@ Tensor reshape(const Tensor& x, const Shape& newshape) {
       fail("reshape: shape {} cannot become {}: their sizes differ", x.shape(), shape);
     const bool keeps_samples =
         !shape.empty() && shape[0] == None && shape.slice(1).size() == x.shape().slice(1).size_if_known();
+    // A model is traced with its batch size open, which would hide a size that only a fixed batch gives.
+    const Shape target = !shape.empty() && newshape[0] != -1 ? shape : newshape;
     return deferred({"reshape",
-                     [newshape](Inputs in) { return reshape(in[0], newshape); },
+                     [target](Inputs in) { return reshape(in[0], target); },
                      {{"newshape", list_of(newshape)}},
                      !keeps_samples},
                     x, shape);
@@ -142,7 +147,7 @@ Tensor squeeze(const Tensor& x, const Ints& axis) {
   if (removed.empty()) return x;
   return deferred({"squeeze",
                    [removed](Inputs in) { return squeeze(in[0], removed); },
-                   {{"axis", list_of(removed)}},
+                   {{"axis", number_or_list(removed)}},
                    names_first_axis(x, removed)},
                   x, without_axes(x.shape(), removed));
 }
@@ -173,6 +178,12 @@ Tensor transpose(const Tensor& x, const Ints& axes) {
 }
 
 Tensor swapaxes(const Tensor& x, int axis1, int axis2) {
+  if (is_between_layers({&x, 1})) {
+    return defer_whole({"swapaxes",
+                        [=](Inputs in) { return swapaxes(in[0], axis1, axis2); },
+                        {{"axis1", axis1}, {"axis2", axis2}}},
+                       {x});
+  }
   Shape order = normalize_axes("swapaxes", {}, x.rank());
   std::swap(order[normalize_axis("swapaxes", axis1, x.rank())],
             order[normalize_axis("swapaxes", axis2, x.rank())]);
@@ -184,11 +195,35 @@ Tensor flip(const Tensor& x, const Ints& axis) {
   if (x.is_symbolic())
     return deferred({"flip",
                      [axes](Inputs in) { return flip(in[0], axes); },
-                     {{"axis", list_of(axes)}},
+                     {{"axis", number_or_list(axis)}},
                      names_first_axis(x, axes)},
                     x, x.shape());
   return record(kernels::flip(x, axes), {x},
                 [axis](const Tensor& dy, Needs) { return Gradients{flip(dy, axis)}; });
+}
+
+Tensor roll(const Tensor& x, const Ints& shift, const Ints& axis) {
+  if (!x.defined()) fail("roll: the input is an undefined tensor");
+  if (shift.empty() || (shift.rank() != 1 && shift.rank() != axis.rank())) {
+    fail("roll: needs one shift, or one for each of the axes {}; received {}", axis, shift);
+  }
+  for (const Index each : axis) normalize_axis("roll", each, x.rank());
+  if (x.is_symbolic()) {
+    return deferred({"roll",
+                     [=](Inputs in) { return roll(in[0], shift, axis); },
+                     {{"shift", number_or_list(shift)}, {"axis", number_or_list(axis)}},
+                     names_first_axis(x, axis)},
+                    x, x.shape());
+  }
+  if (axis.empty()) return reshape(roll(reshape(x, {x.size()}), shift, 0), x.shape());
+  Tensor y = x;
+  for (int i = 0; i < axis.rank() && x.size() > 0; ++i) {
+    const int along = normalize_axis("roll", axis[i], x.rank());
+    const Index size = x.shape()[along];
+    const Index cut = (size - shift[shift.rank() == 1 ? 0 : i] % size) % size;
+    if (cut > 0) y = concatenate({cut_along(y, along, cut, size), cut_along(y, along, 0, cut)}, along);
+  }
+  return y;
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
@@ -272,6 +307,10 @@ std::vector<Tensor> split(const Tensor& x, Index sections, int axis) {
     fail("split: axis {} of shape {} does not divide into {} equal parts", axis, x.shape(), sections);
   }
   if (x.is_symbolic()) {
+    if (sections > max_symbolic_parts) {
+      fail("split: a symbolic tensor divides into at most {} parts; received {}", max_symbolic_parts,
+           sections);
+    }
     const TensorSpec part{x.shape().with(along, size == None ? None : size / sections), x.dtype()};
     return defer_all({"split",
                       [=](Inputs in) { return split(in[0], sections, axis); },
@@ -318,10 +357,11 @@ std::vector<Tensor> split(const Tensor& x, std::initializer_list<Index> indices,
 Tensor concatenate(const std::vector<Tensor>& xs, int axis) {
   if (xs.empty()) fail("concatenate: needs at least one tensor");
   const int along = normalize_axis("concatenate", axis, xs[0].rank());
+  const bool promotes = is_between_layers(xs);
   Shape others = xs[0].shape().with(along, 0);
   std::vector<Index> edges{0};
   for (const Tensor& x : xs) {
-    if (x.dtype() != xs[0].dtype() || x.rank() != others.rank() ||
+    if ((x.dtype() != xs[0].dtype() && !promotes) || x.rank() != others.rank() ||
         !are_compatible(x.shape().with(along, 0), others)) {
       fail("concatenate: the tensors may differ only on axis {}; received {} {} and {} {}", axis,
            xs[0].dtype(), xs[0].shape(), x.dtype(), x.shape());
@@ -333,13 +373,14 @@ Tensor concatenate(const std::vector<Tensor>& xs, int axis) {
   }
   if (any_is_symbolic(xs)) {
     const bool mixes = along == 0 || others[0] != None;
+    const std::vector<Tensor> parts = promoted(xs, DType::uint8);
     return defer({"concatenate",
                   [axis](Inputs in) {
                     return concatenate({in.begin(), in.end()}, axis);
                   },
                   {{"axis", axis}},
                   mixes},
-                 xs, {others.with(along, edges.back()), xs[0].dtype()});
+                 parts, {others.with(along, edges.back()), parts[0].dtype()});
   }
   Tensor y = kernels::concatenate(xs, along, others.with(along, edges.back()));
   const std::vector<TensorRef> inputs(xs.begin(), xs.end());
@@ -353,6 +394,10 @@ Tensor concatenate(const std::vector<Tensor>& xs, int axis) {
 
 Tensor stack(const std::vector<Tensor>& xs, int axis) {
   if (xs.empty()) fail("stack: needs at least one tensor");
+  if (is_between_layers(xs)) {
+    const auto run = [axis](Inputs in) { return stack({in.begin(), in.end()}, axis); };
+    return defer_whole({"stack", run, {{"axis", axis}}}, promoted(xs, DType::uint8));
+  }
   std::vector<Tensor> expanded;
   expanded.reserve(xs.size());
   for (const Tensor& x : xs) {
@@ -400,7 +445,9 @@ Tensor pad(const Tensor& x, const std::vector<Margin>& pad_width, const PadOptio
         [=](Inputs in) {
           return pad(in[0], pad_width, {name, value});
         },
-        {{"pad_width", widths}, {"mode", name}, {"constant_values", value}},
+        {{"pad_width", widths},
+         {"mode", name},
+         {"constant_values", mode == Mode::constant ? Config(value) : Config()}},
         !pad_width.empty() && pad_width[0].before + pad_width[0].after > 0};
   if (mode == Mode::constant && value == 0) op.parameters = pad_width;
   return deferred(std::move(op), x, shape);

@@ -22,6 +22,9 @@ Tensor transpose(const Tensor& x, const Ints& axes = {});
 Tensor swapaxes(const Tensor& x, int axis1, int axis2);
 /// Reverses the given axes, or all.
 Tensor flip(const Tensor& x, const Ints& axis = {});
+/// Moves the elements `shift` places along each of `axis`, or of the flattened tensor. Those that pass the
+/// end come in at the start. One shift serves all axes.
+Tensor roll(const Tensor& x, const Ints& shift, const Ints& axis = {});
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
 /// Repeats each element along `axis`, or of the flattened tensor.

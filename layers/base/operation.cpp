@@ -1,50 +1,17 @@
 #include "spool/layers/base/operation.hpp"
 
 #include <algorithm>
-#include <array>
 
-#include "spool/autograd/ops.hpp"
+#include "spool/autograd/ops/create.hpp"
 #include "spool/layers/base/builtin.hpp"
+#include "spool/layers/base/keras_ops.hpp"
 #include "spool/layers/base/layer_state.hpp"
-#include "spool/tensor/names.hpp"
 
 namespace spool {
 namespace {
 
-struct Function {
-  std::string_view class_name;
-  Tensor (*binary)(const Operand&, const Operand&) = nullptr;
-  Tensor (*unary)(const Tensor&) = nullptr;
-};
-
-constexpr std::array functions{
-    Function{"Add", ops::add},
-    Function{"Subtract", ops::subtract},
-    Function{"Multiply", ops::multiply},
-    Function{"TrueDivide", ops::divide},
-    Function{"Divide", ops::divide},
-    Function{"Power", ops::power},
-    Function{"Maximum", ops::maximum},
-    Function{"Minimum", ops::minimum},
-    Function{"Negative", nullptr, ops::negative},
-    Function{"Absolute", nullptr, ops::abs},
-    Function{"Abs", nullptr, ops::abs},
-    Function{"Square", nullptr, ops::square},
-    Function{"Sqrt", nullptr, ops::sqrt},
-    Function{"Exp", nullptr, ops::exp},
-    Function{"Log", nullptr, ops::log},
-    Function{"Tanh", nullptr, ops::tanh},
-};
-
-/// "hard_sigmoid" gives "HardSigmoid".
-std::string class_of(std::string_view op) {
-  std::string name;
-  for (std::size_t i = 0; i < op.size(); ++i) {
-    const bool starts_word = i == 0 || op[i - 1] == '_';
-    if (op[i] != '_') name += starts_word ? static_cast<char>(op[i] - 'a' + 'A') : op[i];
-  }
-  return name;
-}
+using detail::KerasOp;
+using Entries = std::vector<std::pair<std::string, Config>>;
 
 /// A constant, or nothing for an input of the layer.
 using Argument = std::optional<Tensor>;
@@ -58,8 +25,8 @@ class Operation final : public layers::Builtin {
     state().role = detail::Role::operation;
   }
 
-  std::string keras_module() const override { return "keras.src.ops.numpy"; }
   void validate() override { state().built = true; }
+  const Op& op() const { return op_; }
   const std::vector<Argument>& arguments() const { return arguments_; }
 
   std::vector<Tensor> call_all(Inputs inputs, bool /*training*/) const override {
@@ -81,10 +48,77 @@ class Operation final : public layers::Builtin {
   std::vector<Argument> arguments_;
 };
 
-const Function& find_function(const std::string& class_name) {
-  std::vector<std::string_view> names;
-  for (const Function& function : functions) names.push_back(function.class_name);
-  return functions.at(find_name("a keras.ops node", class_name, names));
+/// A number, or else a NumPy array. Keras takes the dtype of a number from how it is written.
+Config constant_config(const Tensor& x) {
+  if (x.rank() == 0) return is_float(x.dtype()) ? Config(x.item()) : Config(x.item<Index>());
+  const Config array = Config::dict({{"value", to_config(x)}, {"dtype", to_config(x.dtype())}});
+  return Config::dict({{"class_name", "__numpy__"}, {"config", array}});
+}
+
+/// `value` with lists for its tuples, and with an "input" number in each tensor of the graph. Those go into
+/// `inputs`.
+Config with_numbered_inputs(const Config& value, std::vector<const Config*>& inputs) {
+  if (value["class_name"] == "__keras_tensor__") {
+    inputs.push_back(&value["config"].at("keras_history"));
+    return Config::dict({{"input", inputs.size() - 1}, {"dtype", value["config"]["dtype"]}});
+  }
+  if (value["class_name"] == "__tuple__") {
+    const Config& items = value["config"];
+    return with_numbered_inputs(items.is_dict() ? items["value"] : items, inputs);
+  }
+  if (!value.is_list()) return value;
+  Config list = Config::list();
+  for (const Config& item : value.items()) list.push_back(with_numbered_inputs(item, inputs));
+  return list;
+}
+
+bool holds_input(const Config& value) {
+  return value.is_list() ? std::ranges::any_of(value.items(), holds_input) : value.contains("input");
+}
+
+/// The arguments of a node's call. Those that it gives by position have an empty name.
+Entries call_arguments(const Config& node, std::vector<const Config*>& inputs) {
+  Entries arguments;
+  for (const Config& value : node.at("args").items())
+    arguments.emplace_back("", with_numbered_inputs(value, inputs));
+  const Config& keywords = node.at("kwargs");
+  for (std::size_t i = 0; i < keywords.keys().size(); ++i)
+    arguments.emplace_back(keywords.keys()[i], with_numbered_inputs(keywords.items()[i], inputs));
+  return arguments;
+}
+
+Layer operation_in(const Config& entry, bool casts_inputs) {
+  const std::string& class_name = entry["class_name"].text();
+  const KerasOp* keras = detail::find_keras_op(class_name);
+  if (keras == nullptr)
+    fail("spool has no such op of keras.ops. Make the model from other ops, or from layers");
+  const std::vector<Config>& nodes = entry.at("inbound_nodes").items();
+  if (nodes.size() != 1) fail("a keras.ops node must be used once; this one is used {} times", nodes.size());
+
+  std::vector<const Config*> inputs;
+  Entries arguments = call_arguments(nodes[0], inputs);
+  const std::size_t by_position = nodes[0]["args"].items().size();
+  if (by_position > keras->parameters.size())
+    fail("takes at most {} arguments; received {}", keras->parameters.size(), by_position);
+  for (std::size_t i = 0; i < by_position; ++i) arguments[i].first = keras->parameters[i];
+  const Config& config = entry.at("config");
+  std::vector<const Config*> in_config;
+  for (std::size_t i = 0; i < config.keys().size(); ++i)
+    arguments.emplace_back(config.keys()[i], with_numbered_inputs(config.items()[i], in_config));
+  if (!in_config.empty()) fail("its options must be constants; received the tensor {}", *in_config[0]);
+
+  // On constants alone the op would run at once, at whatever cost the file asks.
+  const Config all = Config::dict(std::move(arguments));
+  if (std::ranges::none_of(keras->parameters, [&](std::string_view key) { return holds_input(all[key]); }))
+    fail("one of its operands must be a tensor of the model; received only constants");
+
+  const auto run = [keras, casts_inputs, all](Inputs given) {
+    std::vector<Tensor> tensors(given.begin(), given.end());
+    const DType dtype = is_float(given[0].dtype()) ? given[0].dtype() : DType::float32;
+    for (Tensor& x : tensors) x = casts_inputs ? ops::cast(x, dtype) : x;
+    return keras->call(all, tensors);
+  };
+  return Operation(class_name, {{}, run}, std::vector<Argument>(inputs.size()), entry.at("name").text());
 }
 
 }  // namespace
@@ -92,38 +126,59 @@ const Function& find_function(const std::string& class_name) {
 Layer detail::operation_of(const Node& node) {
   std::vector<Argument> arguments;
   for (const Tensor& x : node.inputs) arguments.push_back(x.is_symbolic() ? Argument() : x);
-  return Operation(class_of(node.op.name), node.op, std::move(arguments), node.origin.name);
+  return Operation(keras_class_of(node.op), node.op, std::move(arguments), node.origin.name);
 }
 
-Layer detail::make_operation(const std::string& class_name, const std::vector<Config>& arguments,
-                             const std::string& name) {
-  const Function& function = find_function(class_name);
-  const std::size_t count = function.binary != nullptr ? 2 : 1;
-  if (arguments.size() != count) fail("takes {} operands; received {}", count, arguments.size());
-  std::vector<Argument> constants(count);
-  for (std::size_t i = 0; i < count; ++i) from_config(arguments[i], constants[i]);
-  const auto run = [&function](Inputs in) {
-    const auto operand = [](const Tensor& x) {
-      return !x.is_symbolic() && x.rank() == 0 ? Operand(x.item()) : Operand(x);
-    };
-    return function.unary != nullptr ? function.unary(in[0])
-                                     : function.binary(operand(in[0]), operand(in[1]));
-  };
-  return Operation(class_name, {{}, run}, std::move(constants), name);
-}
-
-std::vector<Config> detail::operation_arguments(const Layer& operation) {
-  std::vector<Config> arguments;
-  find_function(operation.class_name());
-  for (const Argument& constant : operation.as<Operation>()->arguments()) {
-    Config value = to_config(constant);
-    if (value.is_list()) {
-      const Config array = Config::dict({{"value", value}, {"dtype", to_config(constant->dtype())}});
-      value = Config::dict({{"class_name", "__numpy__"}, {"config", array}});
-    }
-    arguments.push_back(std::move(value));
+Config detail::write_operation(const Layer& operation, const std::vector<Config>& inputs,
+                               bool name_is_needed) {
+  const Op& op = operation.as<Operation>()->op();
+  const KerasOp* keras = find_keras_op(operation.class_name());
+  Config config = Config::dict();
+  for (const auto& [key, value] : op.options) config.set(key, value);
+  if (keras == nullptr || config["padding"] == "causal") {
+    fail(
+        "{}: Keras has no node for the op {}{}, so it cannot be saved between layers. Call it in a layer of "
+        "your own",
+        operation.base().title(), op.name, keras == nullptr ? "" : R"( with padding "causal")");
   }
-  return arguments;
+
+  std::vector<Config> arguments;
+  for (auto next = inputs.begin(); const Argument& constant : operation.as<Operation>()->arguments())
+    arguments.push_back(constant ? constant_config(*constant) : *next++);
+  if (keras->parameters[0] == "xs") arguments = {Config::list(std::move(arguments))};
+  Entries options;
+  for (const auto& [key, value] : op.options) {
+    // Keras 3.8 has a slice's shape in the call, but 3.16 has it in the config.
+    const bool is_in_call = std::ranges::count(keras->parameters, key) > 0 && key != "shape";
+    is_in_call ? arguments.push_back(value) : options.push_back({key, value});
+  }
+  // Keras would otherwise take the layout from the user's settings.
+  if (keras->has_data_format) options.emplace_back("data_format", "channels_last");
+  if (name_is_needed || (options.empty() && op.name != "stop_gradient"))
+    options.emplace_back("name", operation.name());
+
+  Config entry = keras_object(keras->module, operation.class_name(), Config::dict(std::move(options)));
+  entry.set("name", operation.name());
+  const Config node =
+      Config::dict({{"args", Config::list(std::move(arguments))}, {"kwargs", Config::dict()}});
+  entry.set("inbound_nodes", Config::list({node}));
+  return entry;
+}
+
+bool detail::is_module_of_ops(std::string_view module) {
+  return module.starts_with("keras.src.ops.") || module.starts_with("keras.ops") ||
+         module.starts_with("keras.src.activations");
+}
+
+Layer detail::read_operation(const Config& entry, bool casts_inputs) {
+  return in_context([&] { return fmt::format("{} {}", entry["class_name"].text(), entry["name"]); },
+                    [&] { return operation_in(entry, casts_inputs); });
+}
+
+std::vector<const Config*> detail::operation_inputs(const Config& node) {
+  std::vector<const Config*> inputs;
+  call_arguments(node, inputs);
+  return inputs;
 }
 
 }  // namespace spool

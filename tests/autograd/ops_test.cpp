@@ -91,6 +91,17 @@ std::vector<Case> cases() {
     {"swapaxes", "0 and 1", [](In x) { return ops::swapaxes(x[0], 0, -2); }, {cube}, {2, 2, 2},
      {1, 2, 5, 6, 3, 4, 7, 8}},
     {"flip", "axis 1", [](In x) { return ops::flip(x[0], 1); }, {a}, {2, 3}, {3, 2, 1, 6, 5, 4}},
+    {"roll", "axis 1", [](In x) { return ops::roll(x[0], 1, 1); }, {a}, {2, 3}, {3, 1, 2, 6, 4, 5}},
+    {"roll", "back, past the end", [](In x) { return ops::roll(x[0], {-4, 1}, {-1, 0}); }, {a}, {2, 3},
+     {5, 6, 4, 2, 3, 1}},
+    {"roll", "flattened", [](In x) { return ops::roll(x[0], 2); }, {a}, {2, 3}, {5, 6, 1, 2, 3, 4}},
+    {"get_item", "[-1, None, 1:]", [](In x) { return ops::get_item(x[0], {-1, ops::newaxis, ops::Slice{1}}); },
+     {a}, {1, 2}, {5, 6}},
+    {"get_item", "[..., ::-2]", [](In x) { return ops::get_item(x[0], {ops::ellipsis, ops::Slice{.step = -2}}); },
+     {a}, {2, 2}, {3, 1, 6, 4}},
+    {"get_item", "[::-1, ..., 0]",
+     [](In x) { return ops::get_item(x[0], {ops::Slice{.step = -1}, ops::ellipsis, 0}); }, {cube}, {2, 2},
+     {5, 7, 1, 3}},
     {"broadcast_to", "new axis", [](In x) { return ops::broadcast_to(x[0], {1, 2, 2}); }, {column}, {1, 2, 2},
      {2, 2, 5, 5}},
     {"repeat", "axis 0", [](In x) { return ops::repeat(x[0], 2, 0); }, {a}, {4, 3},
@@ -265,6 +276,38 @@ TEST_CASE("one_hot and arange") {
   CHECK(close(ops::arange(1, -1, -0.75), {1, 0.25, -0.5}));
 }
 
+TEST_CASE("a slice picks what Python's does") {
+  using ops::Slice;
+  const auto picks = [](const Slice& slice) {
+    return ops::get_item(ops::arange(7), {slice}).to_vector<int>();
+  };
+  CHECK(picks({1, 6, 2}) == std::vector{1, 3, 5});
+  CHECK(picks({{}, -5}) == std::vector{0, 1});
+  CHECK(picks({-100, 100, 3}) == std::vector{0, 3, 6});
+  CHECK(picks({5, 1, -3}) == std::vector{5, 2});
+  CHECK(picks({100, -100, -4}) == std::vector{6, 2});
+  CHECK(picks({2, {}, -1}) == std::vector{2, 1, 0});
+  CHECK(picks({INT64_MAX, INT64_MIN, INT64_MIN}) == std::vector{6});
+  CHECK(picks({INT64_MIN, INT64_MAX, INT64_MAX}) == std::vector{0});
+  for (const Slice& empty : {Slice{3, 3}, Slice{5, 2, 2}, Slice{2, 5, -1}, Slice{-100, {}, -1}, Slice{7}})
+    CHECK(picks(empty).empty());
+}
+
+TEST_CASE("a reduction takes its axes and keepdims in Keras's order too") {
+  const Tensor x = ops::ones({2, 3, 4});
+  CHECK(ops::sum(x, -1).shape() == Shape{2, 3});
+  CHECK(ops::sum(x, 0).shape() == Shape{3, 4});
+  CHECK(ops::mean(x, {0, 1}).shape() == Shape{4});
+  CHECK(ops::max(x, {1, 2}, true).shape() == Shape{2, 1, 1});
+  CHECK(ops::argmin(x, Index{1}, true).shape() == Shape{2, 1, 4});
+  CHECK(ops::std(x, Ints{0, 2}).shape() == Shape{3});
+  CHECK(ops::var(x, {1, true}).shape() == Shape{2, 1, 4});
+  CHECK(ops::prod(x, {{0, 1}, true}).shape() == Shape{1, 1, 4});
+  CHECK(ops::min(x, {.axis = 1}).shape() == Shape{2, 4});
+  CHECK(ops::min(x, {.keepdims = true}).shape() == Shape{1, 1, 1});
+  CHECK(ops::logsumexp(x, {}).shape() == Shape{});
+}
+
 TEST_CASE("empty tensors pass through") {
   const Tensor empty = ops::zeros({0, 3});
   CHECK((empty + ops::ones({3})).shape() == Shape{0, 3});
@@ -297,6 +340,12 @@ TEST_CASE("a mistake names the op, the rule and what was received") {
   CHECK(refuses([&] { ops::broadcast_to(x, {3}); }, {"broadcast_to", "(3,)"}));
   CHECK(refuses([&] { ops::repeat(x, -1, 0); }, {"repeat", "-1"}));
   CHECK(refuses([&] { ops::slice(x, {0, 2}, {2, 2}); }, {"slice", "(0, 2)", "(2, 3)"}));
+  CHECK(refuses([&] { ops::roll(x, {1, 2}, 0); }, {"roll", "(1, 2)"}));
+  CHECK(refuses([&] { ops::roll(x, 1, 2); }, {"roll", "axis 2"}));
+  CHECK(refuses([&] { ops::get_item(x, {0, -4}); }, {"get_item", "index -4", "(2, 3)"}));
+  CHECK(refuses([&] { ops::get_item(x, {0, 0, 0}); }, {"get_item", "3 subscripts", "(2, 3)"}));
+  CHECK(refuses([&] { ops::get_item(x, {ops::ellipsis, ops::ellipsis}); }, {"get_item", "one ellipsis"}));
+  CHECK(refuses([&] { ops::get_item(x, {ops::Slice{.step = 0}}); }, {"get_item", "step"}));
   CHECK(refuses([&] { ops::split(x, 2, 1); }, {"split", "2 equal parts"}));
   CHECK(refuses([&] { ops::split(x, {2, 1}, 1); }, {"split", "1 after 2"}));
   CHECK(refuses([&] { ops::concatenate({x, ops::ones({2, 2})}); }, {"concatenate", "(2, 2)"}));

@@ -15,10 +15,11 @@ from typing import Any
 
 import keras
 import numpy as np
+import op_nodes
 from keras import layers
 
 PARTNER = Path(sys.argv[1]).resolve()
-OBEYS_MODES = tuple(map(int, keras.__version__.split(".")[:2])) >= (3, 16)
+IS_NEWEST = OBEYS_MODES = tuple(map(int, keras.__version__.split(".")[:2])) >= (3, 16)
 X = np.random.default_rng(0).standard_normal((8, 6, 6, 2), np.float32)
 Y = np.arange(8, dtype=np.int32) % 3
 
@@ -39,11 +40,15 @@ REQUIRED: dict[str, Any] = {
     **dict.fromkeys(["rate", "scale", "factor", "height_factor", "width_factor", "decay_rate"], 0.5),
     "initial_learning_rate": 0.1,
     "activation": "relu",
+    "axes": 1,
     "target_shape": (1,),
     "dims": (1,),
     "boundaries": [2],
     "values": [0.1, 0.01],
 }
+# Keras 3.8 writes Slice otherwise and lacks the adaptive pools. It cannot run even its own ConvTranspose node, nor
+# split a batch of unknown size at indices.
+BEYOND_OLDEST = re.compile("Slice|Adaptive|ConvTranspose|transposed|Split-mixing")
 NO_SUCH_CLASS = re.compile(
     r'spool has no such layer|^Lambda |^(loss|optimizer|schedule|initializer|the class) must be one of|^metric must be "'
 )
@@ -122,6 +127,37 @@ def check_built_in_python(folder: Path, build: Callable[[str], keras.Model], by_
     compare(model, folder)
 
 
+def same_result(actual: Any, expected: Any) -> None:
+    """spool has uint8 for bool, and int32 for the other integers."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape, f"the shape {actual.shape} is not {expected.shape}"
+    assert (actual.dtype.kind == "f") == (expected.dtype.kind == "f"), f"{actual.dtype} is not {expected.dtype}"
+    np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=1e-4, atol=1e-5)
+
+
+def check_node_from_cpp(folder: Path) -> None:
+    same_result(np.load(folder / "y.npy"), keras.saving.load_model(folder / "model.keras")(np.load(folder / "x.npy")))
+
+
+def check_node_from_python(folder: Path, node: op_nodes.Node) -> None:
+    """spool must give Keras's result, and so must Keras again from the file that spool then writes."""
+    x = keras.Input((4, 6, 3), dtype=node.dtype)
+    model = keras.Model(x, node.op(x))
+    data = op_nodes.data(node.dtype)
+    folder.mkdir()
+    model.save(folder / "model.keras")
+    np.save(folder / "x.npy", data)
+    spool("run", str(folder))
+    error = (folder / "error.txt").read_text() if (folder / "error.txt").exists() else ""
+    if node.refusal:
+        assert node.refusal in error, f"refused with: {error}"
+        return
+    assert not error, error
+    same_result(np.load(folder / "y.npy"), model(data))
+    if IS_NEWEST or node.returns_to_oldest:
+        same_result(keras.saving.load_model(folder / "after.keras")(data), model(data))
+
+
 def default_object(kind: str, cls: type) -> dict[str, Any]:
     """A class that cannot be made here gets a config that spool must refuse, by its name or by that key."""
     parameters = inspect.signature(cls).parameters
@@ -164,6 +200,13 @@ def checks() -> Iterator[tuple[str, Callable[..., None], tuple[Any, ...]]]:
     for folder in sorted(Path().glob("cpp-*")):
         if OBEYS_MODES or "fixed_mode" not in folder.name:
             yield folder.name, check_built_in_cpp, (folder,)
+    spool("nodes")
+    for folder in sorted(Path().glob("node-*")):
+        if IS_NEWEST or not BEYOND_OLDEST.search(folder.name):
+            yield folder.name, check_node_from_cpp, (folder,)
+    for name, node in op_nodes.NODES.items():
+        if IS_NEWEST or not BEYOND_OLDEST.search(name):
+            yield f"python-node-{name}", check_node_from_python, (Path(f"python-node-{name}"), node)
     builders = [sequential, functional, nested, fixed_mode]
     for build, by_name, trained in itertools.product(builders, [False, True], [False, True]):
         name = f"python-{build.__name__}-{'names' if by_name else 'objects'}-{'trained' if trained else 'new'}"

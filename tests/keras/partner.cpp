@@ -2,11 +2,15 @@
 //
 //   keras_partner build          makes a folder for each model that is built in C++, and takes its turn there
 //   keras_partner open FOLDER    takes the turn of the model that Keras saved there
+//   keras_partner nodes          saves a model for each op between layers, with its input and result
+//   keras_partner run FOLDER...  runs the model that Keras saved in each, and saves it again
 //   keras_partner configs        opens the objects in configs.json, and prints what became of each
 
 #include <filesystem>
+#include <fstream>
 #include <iostream>
 
+#include "../support/op_nodes.hpp"
 #include "spool/data/files/read_file.hpp"
 #include "spool/data/npy.hpp"
 #include "spool/layers/activation_layers.hpp"
@@ -84,6 +88,26 @@ void build_models() {
   }
 }
 
+void build_nodes() {
+  for (int number = 0; const test::OpNode& node : test::op_nodes()) {
+    const fs::path folder =
+        fmt::format("node-{}{}-{}", node.keras_class, node.mixes_samples ? "-mixing" : "", number++);
+    const Input x({4, 6, 3}, {.dtype = node.dtype});
+    fs::create_directory(folder);
+    Model(x, node.op(x)).save(folder / "model.keras");
+    save_npy(folder / "x.npy", node.data());
+    save_npy(folder / "y.npy", node.op(node.data()));
+  }
+}
+
+void run_model(const fs::path& folder) try {
+  const Model model = load_model(folder / "model.keras");
+  save_npy(folder / "y.npy", model(load_npy(folder / "x.npy")));
+  model.save(folder / "after.keras");
+} catch (const Error& error) {
+  std::ofstream(folder / "error.txt") << error.what();
+}
+
 template <class T>
 T read_into(T value, const Config& object) {
   from_config(object, value);
@@ -124,6 +148,8 @@ int main(int argc, char** argv) try {
   if (arguments.at(0) == "build") build_models();
   if (arguments.at(0) == "open")
     take_turn(load_model(fs::path(arguments.at(1)) / "model.keras"), arguments.at(1));
+  if (arguments.at(0) == "nodes") build_nodes();
+  if (arguments.at(0) == "run") std::for_each(arguments.begin() + 1, arguments.end(), run_model);
   if (arguments.at(0) == "configs") open_configs();
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -135,6 +135,7 @@ TEST_CASE("merging layers") {
     check(merge, "broadcast", std::vector<Shape>{{2, 3, 4}, {2, 4}});
   }
   check(Concatenate(1), "axis 1", std::vector<Shape>{{2, 3, 4}, {2, 1, 4}});
+  check(Dot({1, 2}, {.normalize = true}), "cosines", std::vector<Shape>{{2, 3, 4}, {2, 2, 3}});
 }
 
 TEST_SUITE_END();

@@ -54,22 +54,25 @@ Tensor with_channel_for_each_filter(const Tensor& x, const Shape& kernel) {
 
 namespace {
 
+Op conv_op(std::string_view name, Op::Run run, const Tensor& inputs, const ConvOptions& options) {
+  return {name,
+          std::move(run),
+          {{"strides", spatial_config(options.strides, inputs)},
+           {"padding", to_string(options.padding)},
+           {"dilation_rate", spatial_config(options.dilation_rate, inputs)}}};
+}
+
 Tensor checked_conv(std::string_view prefix, const Tensor& inputs, const Tensor& kernel,
                     const ConvOptions& options) {
   if (kernel.rank() < 3)
     fail("{}the kernel must be (spatial..., channels, filters); received {}", prefix, kernel.shape());
-  detail::check_dtype(prefix, "kernel", kernel, inputs);
   kernels::Conv conv = detail::conv_geometry(prefix, inputs.shape(), kernel.shape(), options);
   if (inputs.is_symbolic() || kernel.is_symbolic()) {
     const auto run = [=](Inputs in) { return checked_conv(prefix, in[0], in[1], options); };
-    return defer({"conv",
-                  run,
-                  {{"strides", spatial_config(options.strides, inputs)},
-                   {"padding", to_string(options.padding)},
-                   {"dilation_rate", spatial_config(options.dilation_rate, inputs)}},
-                  kernel.size() == None},
-                 {inputs, kernel}, {conv.output, inputs.dtype()});
+    const std::vector<Tensor> operands = promoted({inputs, kernel});
+    return defer(conv_op("conv", run, inputs, options), operands, {conv.output, operands[0].dtype()});
   }
+  detail::check_dtype(prefix, "kernel", kernel, inputs);
   const Tensor x = detail::with_channel_for_each_filter(inputs, kernel.shape());
   if (x.shape() != inputs.shape()) conv = detail::conv_geometry(prefix, x.shape(), kernel.shape(), options);
   conv.exactness = detail::exactness_for(inputs);
@@ -87,6 +90,10 @@ Tensor conv(const Tensor& inputs, const Tensor& kernel, const Ints& strides, Pad
 }
 
 Tensor depthwise_conv(const Tensor& inputs, const Tensor& kernel, const ConvOptions& options) {
+  if (is_between_layers(std::array{inputs, kernel})) {
+    const auto run = [options](Inputs in) { return depthwise_conv(in[0], in[1], options); };
+    return defer_whole(conv_op("depthwise_conv", run, inputs, options), promoted({inputs, kernel}));
+  }
   const Shape& shape = kernel.shape();
   if (kernel.rank() < 3 || inputs.rank() == 0 || shape[-2] != inputs.shape()[-1]) {
     fail(
@@ -100,23 +107,25 @@ Tensor depthwise_conv(const Tensor& inputs, const Tensor& kernel, const ConvOpti
 
 Tensor separable_conv(const Tensor& inputs, const Tensor& depthwise_kernel, const Tensor& pointwise_kernel,
                       const ConvOptions& options) {
+  if (const std::vector operands{inputs, depthwise_kernel, pointwise_kernel}; is_between_layers(operands)) {
+    const auto run = [options](Inputs in) { return separable_conv(in[0], in[1], in[2], options); };
+    return defer_whole(conv_op("separable_conv", run, inputs, options), promoted(operands));
+  }
   return checked_conv("separable_conv: ", depthwise_conv(inputs, depthwise_kernel, options), pointwise_kernel,
                       {});
 }
 
 Tensor conv_transpose(const Tensor& inputs, const Tensor& kernel, const ConvTransposeOptions& options) {
   constexpr std::string_view prefix = "conv_transpose: ";
-  detail::check_dtype(prefix, "kernel", kernel, inputs);
   kernels::Conv conv = detail::conv_transpose_geometry(prefix, inputs.shape(), kernel.shape(), options);
   if (inputs.is_symbolic() || kernel.is_symbolic()) {
-    return defer({"conv_transpose",
-                  [options](Inputs in) { return conv_transpose(in[0], in[1], options); },
-                  {{"strides", spatial_config(options.strides, inputs)},
-                   {"padding", to_string(options.padding)},
-                   {"output_padding", spatial_config(options.output_padding, inputs)},
-                   {"dilation_rate", spatial_config(options.dilation_rate, inputs)}}},
-                 {inputs, kernel}, {conv.input, inputs.dtype()});
+    const auto run = [options](Inputs in) { return conv_transpose(in[0], in[1], options); };
+    Op op = conv_op("conv_transpose", run, inputs, {options.strides, options.padding, options.dilation_rate});
+    op.options.emplace_back("output_padding", number_or_list(options.output_padding));
+    const std::vector<Tensor> operands = promoted({inputs, kernel});
+    return defer(std::move(op), operands, {conv.input, operands[0].dtype()});
   }
+  detail::check_dtype(prefix, "kernel", kernel, inputs);
   conv.exactness = detail::exactness_for(inputs);
   return detail::input_gradient(conv, inputs, kernel);
 }

@@ -25,17 +25,26 @@ Tensor spread(const kernels::Pool& pool, const Tensor& dy, const Tensor& winners
                 [pool, winners](const Tensor& x, Needs) { return Gradients{gather(pool, x, winners)}; });
 }
 
+/// Keras on JAX runs a loaded pool only if its sizes and strides are one number each.
+Config pool_config(const Ints& sizes, const Tensor& x) {
+  const Config given = spatial_config(sizes, x);
+  const bool is_square =
+      given.is_list() && std::ranges::count(given.items(), given.items()[0]) == x.rank() - 2;
+  return is_square ? given.items()[0] : given;
+}
+
 Tensor sliding(std::string_view op, const Pool& pool, const Tensor& x) {
   const kernels::Pool geometry = detail::pool_geometry(fmt::format("{}: ", op), pool, x.shape());
   if (!x.is_symbolic()) return detail::pool(geometry, x);
-  return defer({op,
-                [=](Inputs in) { return sliding(op, pool, in[0]); },
-                {{"pool_size", spatial_config(pool.pool_size, x)},
-                 {"strides", spatial_config(pool.options.strides, x)},
-                 {"padding", to_string(pool.options.padding)}},
-                false,
-                Link(pool)},
-               {promoted(x)}, {geometry.output, is_float(x.dtype()) ? x.dtype() : DType::float32});
+  return defer(
+      {op,
+       [=](Inputs in) { return sliding(op, pool, in[0]); },
+       {{"pool_size", pool_config(pool.pool_size, x)},
+        {"strides", pool_config(pool.options.strides.empty() ? pool.pool_size : pool.options.strides, x)},
+        {"padding", to_string(pool.options.padding)}},
+       false,
+       Link(pool)},
+      {promoted(x)}, {geometry.output, is_float(x.dtype()) ? x.dtype() : DType::float32});
 }
 
 Tensor adaptive(std::string_view op, bool is_max, const Tensor& x, const Ints& size) {
