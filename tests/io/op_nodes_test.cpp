@@ -134,6 +134,14 @@ TEST_CASE("operands between layers are cast to the highest dtype") {
   CHECK(ops::matmul(tokens, ops::ones({2})).dtype() == DType::float32);
 }
 
+TEST_CASE("an op takes the integers that a layer of one's own gives as the floats that it declares") {
+  struct Positive : LayerBase {
+    Tensor call(const Tensor& x, bool /*training*/) const override { return x > 0; }
+  };
+  const Input x({2});
+  CHECK(same(Model(x, Layer(Positive())(x) * 0.5)(row({3, -3})), row({0.5, 0})));
+}
+
 TEST_CASE("a file's operands are promoted as Keras does it") {
   const Tensor bytes = row({0, 200}, DType::uint8);
   const Tensor truths = row({0, 1}, DType::uint8);

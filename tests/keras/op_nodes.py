@@ -39,7 +39,7 @@ BINARY = """
 
 NODES = {
     **{name: Node(getattr(ops, name)) for name in UNARY.split()},
-    **{name: Node(lambda x, op=getattr(ops, name): op(x, ops.flip(x, 1))) for name in BINARY.split()},
+    **{name: Node(lambda x, name=name: getattr(ops, name)(x, ops.flip(x, 1))) for name in BINARY.split()},
     "roots": Node(lambda x: ops.sqrt(x**2) + ops.rsqrt(abs(x)) + ops.log(abs(x)) * ops.log1p(2**x)),
     "constants": Node(lambda x: (x - constant(3)) / ops.convert_to_tensor(constant(6, 1)) + np.arange(3)),
     "mask": Node(lambda x: ops.where(np.array([True, False, True]), x, 0) * (x > 0)),
