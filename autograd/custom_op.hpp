@@ -20,6 +20,7 @@ namespace spool {
 /// input's gradient, or a std::tuple with one for each. Both are generic, since the arrays are float32 or
 /// float64. A lazy expression that they return may refer to their arguments, but not to their locals.
 ///
+/// They run on the host, so inputs on another device are copied there, and the results back.
 /// No tape can see inside `backward`, so asking for a second derivative is an error.
 template <class Forward, class Backward>
 class CustomOp {
@@ -51,10 +52,20 @@ class CustomOp {
   std::vector<Tensor> call(const Function& function, const Tensor& first, const Rest&... rest) const {
     const DType dtype = first.dtype();
     if (((rest.dtype() != dtype) || ...)) fail("{}: every input must be {}, as the first is", name_, dtype);
-    return visit_float(name_, dtype, [&]<class T>(T) {
-      return evaluate(dtype, function(first.array<T>(), rest.template array<T>()...));
+    const Device device = first.device();
+    for (const Device other : {device, rest.device()...}) {
+      if (other != device)
+        fail("{}: the tensors must be on one device; received {} and {}", name_, device, other);
+    }
+    std::vector<Tensor> results = visit_float(name_, dtype, [&]<class T>(T) {
+      return evaluate(dtype,
+                      function(on_host(first).template array<T>(), on_host(rest).template array<T>()...));
     });
+    for (Tensor& result : results) result = result.to(device);
+    return results;
   }
+
+  static Tensor on_host(const Tensor& x) { return x.detached().to("cpu"); }
 
   template <class Result>
   static std::vector<Tensor> evaluate(DType dtype, Result&& result) {

@@ -34,11 +34,11 @@ std::uint64_t key_of(const std::optional<Seed>& given) {
 }
 
 /// By the Box-Muller transform, which makes them in pairs.
-Tensor standard_normal(std::uint64_t key, const Shape& shape, DType dtype) {
+Tensor standard_normal(std::uint64_t key, const Shape& shape, DType dtype, Device device = {}) {
   const Shape pairs{ceil_div(shape.size(), 2)};
-  const Tensor fraction = 1 - kernels::random_uniform(derive(key, 0), pairs, dtype, 0, 1);
+  const Tensor fraction = 1 - kernels::random_uniform(derive(key, 0), pairs, dtype, 0, 1, device);
   const Tensor radius = ops::sqrt(-2 * ops::log(fraction));
-  const Tensor angle = kernels::random_uniform(derive(key, 1), pairs, dtype, 0, 2 * std::numbers::pi);
+  const Tensor angle = kernels::random_uniform(derive(key, 1), pairs, dtype, 0, 2 * std::numbers::pi, device);
   const Tensor both = ops::concatenate({radius * ops::cos(angle), radius * ops::sin(angle)});
   return both.rows(0, shape.size()).view(shape);
 }
@@ -106,15 +106,18 @@ Tensor uniform(const Shape& shape, const UniformOptions& options) {
     fail("uniform: minval and maxval must be finite and in order; received {} and {}", options.minval,
          options.maxval);
   }
-  return kernels::random_uniform(key_of(options.seed), shape, options.dtype, options.minval, options.maxval);
+  return kernels::random_uniform(key_of(options.seed), shape, options.dtype, options.minval, options.maxval,
+                                 options.device);
 }
 
 Tensor normal(const Shape& shape, const NormalOptions& options) {
-  return scaled("normal", standard_normal(key_of(options.seed), shape, options.dtype), options);
+  return scaled("normal", standard_normal(key_of(options.seed), shape, options.dtype, options.device),
+                options);
 }
 
 Tensor truncated_normal(const Shape& shape, const NormalOptions& options) {
-  return scaled("truncated_normal", standard_truncated_normal(key_of(options.seed), shape, options.dtype),
+  return scaled("truncated_normal",
+                standard_truncated_normal(key_of(options.seed), shape, options.dtype).to(options.device),
                 options);
 }
 
@@ -148,7 +151,8 @@ Tensor dropout(const Tensor& inputs, double rate, const DropoutOptions& options)
     }
   }
   if (rate == 0) return inputs;
-  const Tensor mask = kernels::dropout_mask(key_of(options.seed), shape, inputs.dtype(), rate);
+  const Tensor mask =
+      kernels::dropout_mask(key_of(options.seed), shape, inputs.dtype(), rate, inputs.device());
   return ops::multiply_no_nan(inputs, pinned(mask));
 }
 

@@ -55,6 +55,7 @@ struct UniformOptions {
   double maxval = 1;
   DType dtype = DType::float32;
   std::optional<Seed> seed{};  ///< the global stream's next, if not given
+  Device device{};
 };
 
 struct NormalOptions {
@@ -62,6 +63,7 @@ struct NormalOptions {
   double stddev = 1;
   DType dtype = DType::float32;
   std::optional<Seed> seed{};
+  Device device{};
 };
 
 struct DropoutOptions {

@@ -35,7 +35,7 @@ Tensor starting_gradient(const Tensor& target, const Tensor& given) {
   if (!is_float(target.dtype())) {
     fail("gradient: the target must be float32 or float64; received {}", target.dtype());
   }
-  if (!given.defined()) return Tensor::full(target.shape(), 1, target.dtype());
+  if (!given.defined()) return Tensor::full(target.shape(), 1, target.dtype(), target.device());
   if (given.shape() != target.shape() || given.dtype() != target.dtype()) {
     fail("gradient: output_gradients must be {} of shape {}, as the target is; received {} of shape {}",
          target.dtype(), target.shape(), given.dtype(), given.shape());
@@ -108,7 +108,7 @@ class GradientTape::Record {
       if (const auto sum = sums.find(find(source)); sum != sums.end()) {
         gradients.push_back(sum->second);
       } else if (options.unconnected_gradients == Unconnected::zero && source.defined()) {
-        gradients.push_back(Tensor::full(source.shape(), 0, source.dtype()));
+        gradients.push_back(Tensor::full(source.shape(), 0, source.dtype(), source.device()));
       } else if (options.unconnected_gradients == Unconnected::none) {
         gradients.emplace_back();
       } else {

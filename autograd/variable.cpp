@@ -1,22 +1,21 @@
 #include "spool/autograd/variable.hpp"
 
+#include "spool/autograd/record.hpp"
 #include "spool/autograd/tape.hpp"
 
 namespace spool {
-namespace {
 
-Tensor copy_of(const Tensor& tensor) {
-  Tensor copy = Tensor::uninitialized(tensor.shape(), tensor.dtype());
-  std::ranges::copy(tensor.bytes(), copy.mutable_bytes().begin());
-  return copy;
+// This is defined here because it needs the tape, which tensor/ cannot see.
+Tensor Tensor::to(Device device) const {
+  if (device == device_ || !defined()) return *this;
+  return record(copy_to(device), {*this},
+                [from = device_](const Tensor& dy, Needs) { return Gradients{dy.to(from)}; });
 }
-
-}  // namespace
 
 Variable::Variable(const Tensor& initial, VariableOptions options)
     : state_(std::make_shared<State>(State{{}, std::move(options.name)})) {
   if (!initial.defined()) fail(R"(Variable "{}": the initial value is an undefined tensor)", name());
-  adopt(copy_of(initial));
+  adopt(initial.copy_to(initial.device()));
   set_trainable(options.trainable);
 }
 
@@ -33,12 +32,16 @@ void Variable::assign(const Tensor& value) const {
     fail(R"(Variable "{}": a new value must be {} of shape {}; received {} of shape {})", name(), dtype(),
          shape(), value.dtype(), value.shape());
   }
-  adopt(copy_of(value));
+  adopt(value.copy_to(device()));
+}
+
+void Variable::move_to(Device target) const {
+  if (target != device()) adopt(state_->value.copy_to(target));
 }
 
 Tensor& Variable::overwrite() const {
   const Tensor& value = state().value;
-  adopt(value.storage_.use_count() == 1 ? value.detached() : copy_of(value));
+  adopt(value.storage_.use_count() == 1 ? value.detached() : value.copy_to(device()));
   return state_->value;
 }
 
@@ -50,8 +53,8 @@ Variable::State& Variable::state() const {
 // Each value has a new id, so that a tape never takes an older reading for the current one.
 void Variable::adopt(Tensor value) const {
   value.trainable_ = trainable();
-  if (state_->value.defined()) state_->value.storage_->reset_forms();  // or a snapshot would keep them alive
-  value.storage_->reset_forms();
+  if (state_->value.defined()) state_->value.storage_->reset_cache();  // or a snapshot would keep it alive
+  value.storage_->reset_cache();
   state_->value = std::move(value);
 }
 

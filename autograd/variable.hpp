@@ -24,6 +24,7 @@ class Variable {
  public:
   /// No variable yet, such as a layer's weight before it is built. It reads as an undefined tensor.
   Variable() = default;
+  /// A copy of `initial`, on its device.
   explicit Variable(const Tensor& initial, VariableOptions options = {});
 
   /// The current value, as tapes see it: they record what is computed from a trainable one.
@@ -37,12 +38,14 @@ class Variable {
   bool defined() const { return state_ != nullptr; }
   const Shape& shape() const { return state().value.shape(); }
   DType dtype() const { return state().value.dtype(); }
+  Device device() const { return state().value.device(); }
   const std::string& name() const { return state().name; }
   bool trainable() const { return state().value.trainable_; }
   void set_trainable(bool trainable) const;
 
-  /// Replaces the value with one of the same shape and dtype.
+  /// Replaces the value with one of the same shape and dtype, from any device.
   void assign(const Tensor& value) const;
+  void move_to(Device target) const;
   /// The value, for a kernel to overwrite at once: the same buffer if nothing else holds it, else a copy.
   Tensor& overwrite() const;
 

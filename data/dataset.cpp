@@ -55,7 +55,7 @@ Batch stack_samples(const std::function<Batch(Index)>& make_sample, std::span<co
             "batch(1)",
             index, part.dtype(), part.shape(), indices.front(), stack.dtype(), stack.shape().slice(1));
       }
-      copy_to_row(stack, row, part.bytes());
+      copy_to_row(stack, row, part.to("cpu").bytes());
     }
     ++row;
   }

@@ -110,7 +110,7 @@ Tensor upright(const Tensor& stored, int orientation) {
 }
 
 Tensor to_bytes(const Tensor& image, bool stretch) {
-  if (image.dtype() == DType::uint8) return image;
+  if (image.dtype() == DType::uint8) return image.to("cpu");
   const std::vector<double> values = image.to_vector();
   const auto [least, greatest] = std::minmax_element(values.begin(), values.end());
   const double black = stretch ? *least : 0;

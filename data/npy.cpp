@@ -159,7 +159,8 @@ std::string encode(const std::filesystem::path& path, const Tensor& array) {
   const Index length = round_up(preamble + std::ssize(dictionary) + 1, 64) - preamble;
   std::string bytes = fmt::format("{}\1{}{}{}{:{}}\n", magic, '\0', static_cast<char>(length & 255),
                                   static_cast<char>(length >> 8), dictionary, length - 1);
-  bytes.append(reinterpret_cast<const char*>(array.bytes().data()), array.bytes().size());
+  const Tensor on_host = array.to("cpu");
+  bytes.append(reinterpret_cast<const char*>(on_host.bytes().data()), on_host.bytes().size());
   return bytes;
 }
 

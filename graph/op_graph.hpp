@@ -35,6 +35,7 @@ struct OpGraph {
   std::size_t input_count = 0;
   std::vector<Node> nodes;  ///< each after those that it reads
   std::vector<Id> outputs;
+  Device device;                                          ///< whose back end it is made for
   std::vector<std::pair<const bool*, bool>> assumptions;  ///< as in Tracing
 
   /// For each value, the node that makes it, or null.

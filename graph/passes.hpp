@@ -9,6 +9,10 @@ namespace spool::passes {
 /// Drops the nodes that no output depends on.
 OpGraph remove_dead_nodes(OpGraph graph);
 
+/// Makes the graph one for `device`, and moves its constants there. Scalars stay, as they follow by
+/// themselves.
+OpGraph place(OpGraph graph, Device device);
+
 /// Lets a convolution, or a max pool after a ReLU, reach past its input in place of reading a padded copy.
 OpGraph fold_padding(OpGraph graph);
 

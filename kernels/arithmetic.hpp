@@ -15,7 +15,7 @@ enum class Binary {
   power,
   multiply_no_nan,
   divide_no_nan,
-  share_of_maximum,  ///< the first operand's: 1, 0.5 or 0
+  share_of_maximum,  ///< 1 where a > b, 0.5 where they tie, else 0: the slope of maximum in a
   // These take every dtype, and give uint8.
   equal,
   not_equal,

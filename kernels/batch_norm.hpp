@@ -26,42 +26,42 @@ struct Normalizer {
 /// `gamma` and `beta` may be undefined.
 Normalizer normalizer(const Moments& moments, const Tensor& gamma, const Tensor& beta, double epsilon);
 
-/// A bias and then a batch norm, as a scale and then a bias.
+/// norm(x + bias), rewritten as x * scale + bias for inference.
 struct Folded {
   Tensor scale{};
   Tensor bias{};
 };
 
-/// The first three may be undefined. The result is kept for as long as none of the weights changes.
+/// The first three may be undefined. The result is cached until one of the weights changes.
 Folded fold(const Tensor& bias, const Tensor& gamma, const Tensor& beta, const Moments& moving,
             double epsilon);
 
 /// moving = moving * momentum + batch * (1 - momentum)
 void update_moving_average(Tensor& moving, const Tensor& batch, double momentum);
 
-/// Whether the kernels below can apply this activation: none, or a ReLU without a leak.
-bool is_clamp(const Pointwise& activation);
-
-/// activation(norm(x)), not yet computed.
+/// Describes activation(norm(x)) without computing it, so that a convolution can do that as it reads.
 struct Normalized {
   Tensor x{};
   Normalizer norm{};
-  Pointwise activation{};
+  Pointwise activation{};         ///< the identity, or a ReLU without a leak
   bool batch_statistics = false;  ///< whether `norm` was made from the moments of `x`
 };
 
-/// Computes it, with `residual`, which may be undefined, added before the activation.
+/// activation(norm(x) + residual). `residual` may be undefined.
 Tensor normalize(const Normalized& value, const Tensor& residual = {});
 
-/// The gradients of a Normalized value, but for that of its `x`, of which this holds the makings.
+/// The backward pass has two halves. The first sums over the batch, which gives this. The second, the
+/// gradient of `x`, is computed from it by input_gradient, or by conv_backward as it reads.
 struct BatchNormGradient {
   Tensor gamma{};
   Tensor beta{};
-  Tensor dy{};         ///< with a residual, that one's gradient
-  Normalized value{};  ///< its activation is what `dy` has yet to pass
+  /// The gradient of the output of `value`. If a residual was added, `dy` has passed back through the
+  /// activation already, so it is also the residual's gradient, and `value` has no activation.
+  Tensor dy{};
+  Normalized value{};
 };
 
-/// `y` is the result if a residual was added, and else undefined.
+/// `y` is normalize's result if a residual was added, and else undefined.
 BatchNormGradient normalize_backward(const Normalized& value, const Tensor& y, const Tensor& dy);
 
 Tensor input_gradient(const BatchNormGradient& gradient);

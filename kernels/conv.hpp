@@ -19,8 +19,9 @@ struct Geometry {
   Index groups = 1;
 };
 
-/// How far a convolution's outputs may stray from plain sums. Winograd's algorithm rounds each by its place
-/// in a tile, which hardly shows in the values. But a gradient jumps where a zero or a tie is lost.
+/// How closely a convolution must match plain sums. Winograd's algorithm rounds differently at each place in
+/// a tile. That hardly shows in the values, but it can open a ReLU or break a max pool's tie, which changes
+/// the gradient.
 enum class Exactness {
   rounded,  ///< for inference
   ties,     ///< windows of zeros give zero, and equal neighbours give equal outputs
@@ -35,7 +36,7 @@ struct Conv : Geometry {
   Exactness exactness = Exactness::rounded;
 };
 
-/// What a convolution reads: a tensor, or a batch norm's result that is worked out as it is needed.
+/// What a convolution reads: a tensor, or a batch norm's result that it computes as it reads.
 using ConvInput = std::variant<Tensor, Normalized>;
 
 /// What follows a convolution while its result is still in the cache, in this order. Each may be absent.
@@ -49,7 +50,8 @@ struct ConvEpilogue {
   bool for_backward = false;  ///< keep what an ActivationGradient needs
 };
 
-/// The way back through an epilogue's pool and activation, whose slope must follow from its output.
+/// What the backward pass of an epilogue's pool and activation needs. The activation's slope must follow from
+/// its output.
 struct ActivationGradient {
   Pointwise activation{};
   Tensor activated{};  ///< the activation's output; after a max pool, only the winners'
@@ -60,13 +62,13 @@ struct ActivationGradient {
 struct ConvResult {
   Tensor y{};
   Moments moments{};
-  ActivationGradient way_back{};
+  ActivationGradient backward{};  ///< filled if the epilogue asks for it
 };
 
 ConvResult conv(const Conv& conv, const ConvInput& x, const Tensor& kernel,
                 const ConvEpilogue& epilogue = {});
 
-/// What turns an incoming gradient into that of the convolution's own output, a few samples at a time.
+/// The backward pass of what followed the convolution. conv_backward applies it to `dy` as it reads.
 using ConvPrologue = std::variant<ActivationGradient, BatchNormGradient>;
 
 template <class T>
@@ -84,7 +86,7 @@ struct ConvGradients : ConvParts<Tensor> {
 ConvGradients conv_backward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const Tensor& dy,
                             ConvParts<bool> wanted, const ConvPrologue& prologue = {});
 
-/// The gradient of `x` alone, for use as a forward pass: an outlier in `dy` spoils only its own windows.
+/// The gradient of `x` alone, for use as a forward pass: an outlier in `dy` affects only its own windows.
 Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel);
 
 }  // namespace spool::kernels

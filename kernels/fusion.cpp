@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "spool/kernels/backend.hpp"
+
 namespace spool::kernels {
 namespace {
 
@@ -20,9 +22,9 @@ std::optional<std::size_t> advance(const std::vector<Pattern::Element>& elements
 
 }  // namespace
 
-Match longest_match(std::span<const Primitive> chain, bool needs_backward) {
+Match longest_match(std::span<const Primitive> chain, bool needs_backward, Device device) {
   Match best;
-  for (const Pattern& pattern : patterns()) {
+  for (const Pattern& pattern : backend_of(device).patterns()) {
     if (needs_backward && !pattern.has_backward) continue;
     std::optional<std::size_t> end = advance(pattern.head, chain, 0);
     if (!end) continue;

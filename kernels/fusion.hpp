@@ -42,15 +42,12 @@ struct Pattern {
   std::vector<Element> tail;
 };
 
-/// The back end's list.
-const std::vector<Pattern>& patterns();
-
 struct Match {
   std::size_t length = 0;
   Pattern::Kernel kernel{};
 };
 
-/// The pattern that covers most of the start of `chain`, and of equals the first.
-Match longest_match(std::span<const Primitive> chain, bool needs_backward);
+/// Of the patterns of the device's back end, the first that covers most of the start of `chain`.
+Match longest_match(std::span<const Primitive> chain, bool needs_backward, Device device);
 
 }  // namespace spool::kernels

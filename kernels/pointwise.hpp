@@ -60,9 +60,6 @@ std::string_view name_of(Function function);
 /// Whether the slope follows from the output, so that a backward pass need not keep the input.
 bool slope_from_output(const Pointwise& function);
 
-/// A rough cost of one float32 element in cycles, for parallel_for.
-Index cycles_of(Function function);
-
 Tensor map(const Pointwise& function, const Tensor& x);
 
 /// `dy` times the slope. `saved` is the output where slope_from_output holds, and else the input.

@@ -8,7 +8,7 @@
 
 namespace spool::kernels {
 
-/// The windows along one axis, clipped to the input, as runs of equal ones at an even step.
+/// The windows along one axis, clipped to the input. Neighbours of one size and step form a run.
 struct PoolAxis {
   struct Run {
     Index first_output;
@@ -36,7 +36,7 @@ struct Pool {
 
 struct Pooled {
   Tensor y{};
-  /// Of a max pool: each output's cell, numbered within its window, in the dtype of `y`.
+  /// Of a max pool: the position of each maximum within its window, in the dtype of `y`.
   Tensor winners{};
 };
 

@@ -23,8 +23,9 @@ std::vector<int> process_cores();
 /// Lets this thread run on all of those. Each of spool's threads starts so, since its maker may be pinned.
 void use_process_cores();
 
-/// Runs tasks that call kernels: side by side, each with its kernels on its own thread, or in turn where
-/// they are too few to share. An exception reaches the caller.
+/// Runs tasks that call kernels. If there are enough for all threads, they run in parallel and each one's
+/// kernels stay on its thread. Otherwise they run in turn, with parallel kernels. An exception reaches the
+/// caller.
 void for_each_task(Index count, const std::function<void(Index)>& task);
 
 }  // namespace kernels

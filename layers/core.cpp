@@ -73,7 +73,8 @@ class RescalingLayer final : public Builtin {
     broadcast_shapes("offset", broadcast_shapes("scale", input, scale_.shape()), term_.shape());
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    return term_.defined() ? x * factor_ + term_ : x * factor_;
+    const Tensor scaled = x * factor_.to(x.device());
+    return term_.defined() ? scaled + term_.to(x.device()) : scaled;
   }
 
  private:

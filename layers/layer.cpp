@@ -131,6 +131,18 @@ std::vector<Variable> detail::weights_of(const LayerBase& root) {
   return weights_where(const_cast<LayerBase&>(root), [](const Variable&) { return true; });
 }
 
+std::optional<Device> detail::device_of(const LayerBase& root) {
+  if (!root.state().weights.empty()) return root.state().weights[0].variable.device();
+  for (const State::Part& part : root.state().parts) {
+    if (const std::optional<Device> device = device_of(part.layer.base())) return device;
+  }
+  return {};
+}
+
+void detail::move_weights(const LayerBase& root, Device device) {
+  for (const Variable& weight : weights_of(root)) weight.move_to(device);
+}
+
 void detail::build(const Layer& layer, const std::vector<Shape>& inputs) {
   build_for(layer.base(), inputs, layer.dtype(), no_use);
 }
@@ -162,8 +174,12 @@ std::vector<Tensor> Layer::call(const std::vector<Tensor>& inputs, const CallOpt
   const std::optional<bool> training =
       options.training.has_value() ? options.training : detail::inherited_mode();
   const auto run = [&] { return detail::apply(*base_, inputs, training); };
+  const auto first_run = [&] {
+    if (!inputs[0].device().is_cpu()) detail::move_weights(*base_, inputs[0].device());
+    return run();
+  };
   std::vector<Tensor> outputs =
-      built() ? in_layer(*base_, run) : build_for(*base_, shapes_of(inputs), inputs[0].dtype(), run);
+      built() ? in_layer(*base_, run) : build_for(*base_, shapes_of(inputs), inputs[0].dtype(), first_run);
   detail::expect_held(*base_);
   return outputs;
 }
@@ -293,6 +309,7 @@ Layer Layer::clone(std::optional<DType> dtype) const {
     for (std::size_t i = 0; i < state.weights.size(); ++i) {
       const Variable& from = original.weights.at(i).variable;
       const Variable& to = state.weights[i].variable;
+      to.move_to(from.device());
       to.assign(ops::cast(from.value(), to.dtype()));
       to.set_trainable(from.trainable());
     }

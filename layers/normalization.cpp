@@ -237,8 +237,8 @@ class NormalizationLayer final : public AlongAxes {
   }
 
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    const Tensor mean = spread(mean_.defined() ? Tensor(mean_) : fixed_mean_, x);
-    const Tensor variance = spread(mean_.defined() ? Tensor(variance_) : fixed_variance_, x);
+    const Tensor mean = spread(mean_.defined() ? Tensor(mean_) : fixed_mean_.to(x.device()), x);
+    const Tensor variance = spread(mean_.defined() ? Tensor(variance_) : fixed_variance_.to(x.device()), x);
     const Tensor stddev = ops::maximum(ops::sqrt(variance), 1e-7);
     return options_.invert ? x * stddev + mean : (x - mean) / stddev;
   }
@@ -260,7 +260,7 @@ class NormalizationLayer final : public AlongAxes {
     const Index rows = data.shape()[0];
     const Index step = ceil_div(Index{1} << 18, data.size() / rows);
     const auto average = [&](const auto& function) {
-      Tensor total = ops::zeros(kept, DType::float64);
+      Tensor total = ops::zeros(kept, DType::float64).to(data.device());
       for (Index first = 0; first < rows; first += step) {
         const Tensor piece = ops::cast(data.rows(first, std::min(step, rows - first)), DType::float64);
         total += ops::sum(function(piece), {others, true});

@@ -65,6 +65,12 @@ class Model : public Layer {
 
   Model clone(std::optional<DType> dtype = {}) const { return Model(Layer::clone(dtype)); }
 
+  /// Moves the weights and the optimizer's state, and any weights that the model gains later. Models that
+  /// share its layers move with them. No other thread may use the model meanwhile.
+  const Model& to(Device device) const;
+  /// Where its weights are.
+  Device device() const;
+
   /// Sets what training minimizes, and how. The weights stay as they are.
   void compile(const CompileOptions& options) const;
   /// A handle to the optimizer that compile() was given.

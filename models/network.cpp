@@ -51,7 +51,8 @@ Network::Network(const Network& other)
       input_layout(other.input_layout),
       output_layout(other.output_layout),
       sequential_(other.sequential_),
-      fuse_(other.fuse_) {
+      fuse_(other.fuse_),
+      moved_to_(other.moved_to_) {
   std::vector<SymbolicTensor> inputs;
   for (const SymbolicTensor& x : other.inputs_) {
     const DType dtype = is_float(x.dtype()) ? detail::clone_dtype().value_or(x.dtype()) : x.dtype();
@@ -100,6 +101,7 @@ void Network::append_one(const Layer& layer) {
   detail::in_layer(*this, [&] { admit(layer); });
   chain_.push_back(layer);
   if (!starts) add_part(layer);
+  if (moved_to_) detail::move_weights(layer.base(), *moved_to_);
   if (end) set_ends({starts ? *end : inputs_[0]}, {*end});
   compiled = nullptr;
 }
@@ -109,6 +111,7 @@ void Network::build_all(std::span<const Shape> inputs) {
   const layers::Input input(detail::only_input(inputs).slice(1), {.dtype = dtype()});
   SymbolicTensor end = input;
   for (const Layer& layer : chain_) end = layer(end);
+  if (moved_to_) move_to(*moved_to_);
   admit(input);
   chain_.insert(chain_.begin(), input);
   set_ends({input}, {end});
@@ -163,6 +166,16 @@ void Network::set_fusion(bool enabled) {
   for (const auto& program : programs_) program.forget();
 }
 
+// The weights decide, because another model that shares them may have moved them.
+Device Network::device() const {
+  return detail::device_of(*this).value_or(moved_to_.value_or(default_device_));
+}
+
+void Network::move_to(Device device) {
+  moved_to_ = device;
+  detail::move_weights(*this, device);
+}
+
 void Network::fields(Fields& field) {
   const Config graph = graph_config(*this);
   for (const std::string& key : graph.keys()) {
@@ -211,12 +224,13 @@ const Program& Network::program(std::optional<bool> training, bool logits) const
       for (const ActivationFunction& activation : final_activations()) left_off.push_back(activation.name());
       ops = passes::stop_at_logits(std::move(ops), left_off);
     }
-    ops = passes::remove_dead_nodes(std::move(ops));
+    ops = passes::place(passes::remove_dead_nodes(std::move(ops)), device());
     return std::optional<Program>(fuse_ ? passes::fuse(passes::fold_padding(std::move(ops)))
                                         : std::move(ops));
   };
   const auto& kept = programs_[(training.has_value() ? 1U + *training : 0U) * 2 + logits];
-  if (!kept.get(make)->is_current()) kept.forget();
+  if (const Program& made = *kept.get(make); !made.is_current() || made.graph().device != device())
+    kept.forget();
   return *kept.get(make);
 }
 

@@ -61,6 +61,8 @@ class Network final : public LayerBase {
                           const Program::Observer& observer = {}) const;
 
   void set_fusion(bool enabled);
+  Device device() const;
+  void move_to(Device device);
 
   /// How a file arranged the inputs and outputs, in lists and dicts, so that saving can do the same.
   Config input_layout;
@@ -103,6 +105,8 @@ class Network final : public LayerBase {
 
   bool sequential_;
   bool fuse_ = true;
+  std::optional<Device> moved_to_;  // where weights that are made later go too
+  Device default_device_ = default_device();
   std::vector<Layer> chain_;
   std::vector<SymbolicTensor> inputs_;
   std::vector<SymbolicTensor> outputs_;

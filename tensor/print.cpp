@@ -15,6 +15,7 @@ namespace spool {
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "undefined";
   if (tensor.is_symbolic()) return fmt::format("symbolic shape={} dtype={}", tensor.shape(), tensor.dtype());
+  if (!tensor.device().is_cpu()) return fmt::format("{} device={}", tensor.copy_to("cpu"), tensor.device());
   std::ostringstream text;
   text.imbue(std::locale::classic());
   visit(tensor.dtype(), [&]<class T>(T) { text << tensor.array<T>(); });

@@ -6,36 +6,41 @@
 #include <utility>
 #include <vector>
 
+#include "spool/tensor/device.hpp"
 #include "spool/tensor/shape.hpp"
 
 namespace spool {
 
-/// The numbers that tell one derived form of a tensor from another; see Tensor::derived.
-using FormKey = std::vector<Index>;
+/// Tells apart the values that are cached with one tensor; see Tensor::cached.
+using CacheKey = std::vector<Index>;
 
 namespace detail {
 
-/// Owns the elements that tensors share: an xtensor container, pooled or moved in by the user.
+/// Owns the elements that tensors share: an xtensor container, pooled or moved in by the user, or a
+/// buffer on another device.
 class Storage {
  public:
-  using Form = std::shared_ptr<const void>;
+  using Cached = std::shared_ptr<const void>;
 
-  Storage();
+  explicit Storage(Device device = {});
   virtual ~Storage();
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
 
-  static std::shared_ptr<Storage> allocate(std::size_t bytes);
+  static std::shared_ptr<Storage> allocate(std::size_t bytes, Device device);
   virtual void* data() = 0;
+  Device device() const { return device_; }
 
-  /// Forgets the derived forms and keeps those made from now on. Only a sole owner may make the first call.
-  void reset_forms();
-  /// What `make` gives, or gave for the same key. Nothing is kept before the first reset_forms().
-  Form form(const void* origin, const Shape& shape, const FormKey& key, const std::function<Form()>& make);
+  /// Empties the cache, and turns it on. Only a sole owner may make the first call.
+  void reset_cache();
+  /// What `make` gives, or gave for the same key. Nothing is kept before the first reset_cache().
+  Cached cached(const void* origin, const Shape& shape, const CacheKey& key,
+                const std::function<Cached()>& make);
 
  private:
-  struct Forms;
-  std::unique_ptr<Forms> forms_;
+  struct Cache;
+  std::unique_ptr<Cache> cache_;
+  Device device_;
 };
 
 template <class Container>

@@ -24,13 +24,16 @@ Tensor::Tensor(const Shape& shape, DType dtype, std::shared_ptr<detail::Storage>
       shape_(shape),
       size_(shape.size()),
       id_(new_id()),
-      dtype_(dtype) {}
+      dtype_(dtype),
+      device_(storage_->device()) {}
 
-Tensor Tensor::uninitialized(const Shape& shape, DType dtype) {
-  return {shape, dtype, detail::Storage::allocate(static_cast<std::size_t>(shape.size() * size_of(dtype)))};
+Tensor Tensor::uninitialized(const Shape& shape, DType dtype, Device device) {
+  return {shape, dtype,
+          detail::Storage::allocate(static_cast<std::size_t>(shape.size() * size_of(dtype)), device)};
 }
 
-Tensor Tensor::full(const Shape& shape, double value, DType dtype) {
+Tensor Tensor::full(const Shape& shape, double value, DType dtype, Device device) {
+  if (!device.is_cpu()) return full(shape, value, dtype).copy_to(device);
   Tensor result = uninitialized(shape, dtype);
   visit(dtype, [&]<class T>(T) {
     using Limits = std::numeric_limits<T>;
@@ -43,9 +46,22 @@ Tensor Tensor::full(const Shape& shape, double value, DType dtype) {
   return result;
 }
 
+Tensor Tensor::copy_to(Device device) const {
+  if (!defined() || is_symbolic()) refuse_access(dtype_);
+  const bool has_host_side = device.is_cpu() || device_.is_cpu();
+  if (!has_host_side && &device.memory() != &device_.memory()) return copy_to({}).copy_to(device);
+  Tensor copy = uninitialized(shape_, dtype_, device);
+  if (const Device far = device.is_cpu() ? device_ : device; far.is_cpu()) {
+    std::ranges::copy(bytes(), copy.mutable_bytes().begin());
+  } else if (size_ > 0) {
+    far.memory().copy(device, copy.data_, device_, data_, static_cast<std::size_t>(size_ * size_of(dtype_)));
+  }
+  return copy;
+}
+
 std::span<const std::byte> Tensor::bytes() const {
   if (!defined()) return {};
-  if (is_symbolic()) refuse_access(dtype_);
+  if (is_symbolic() || !device_.is_cpu()) refuse_access(dtype_);
   return {static_cast<const std::byte*>(data_), static_cast<std::size_t>(size_ * size_of(dtype_))};
 }
 
@@ -82,6 +98,8 @@ void Tensor::refuse_access(DType wanted) const {
   if (!defined()) fail("the tensor is undefined: it was default-constructed or moved from");
   if (is_symbolic())
     fail("the tensor is symbolic, so it has no values. Compute with spool::ops, or in a layer of your own");
+  if (!device_.is_cpu())
+    fail(R"(the tensor is on {}, whose memory the host cannot reach; copy it with to("cpu"))", device_);
   fail("the tensor holds {}, not {}; convert it with ops::cast", dtype_, wanted);
 }
 

@@ -10,6 +10,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "spool/tensor/device.hpp"
 #include "spool/tensor/dtype.hpp"
 #include "spool/tensor/shape.hpp"
 #include "spool/tensor/storage.hpp"
@@ -53,9 +54,9 @@ class Tensor {
   }
 
   /// `value` in every element. An integer dtype must hold it exactly.
-  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
+  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32, Device device = {});
   /// For its maker to fill through mutable_data() before anyone else sees it.
-  static Tensor uninitialized(const Shape& shape, DType dtype);
+  static Tensor uninitialized(const Shape& shape, DType dtype, Device device = {});
 
   bool defined() const { return storage_ != nullptr; }
   /// Whether this stands for a value while a model is described. It then has a shape, in which any size may
@@ -65,6 +66,14 @@ class Tensor {
   int rank() const { return shape_.rank(); }
   Index size() const { return size_; }
   DType dtype() const { return dtype_; }
+  Device device() const { return device_; }
+
+  /// This tensor on `device`: itself if it is there already or undefined, and else a copy. Differentiable.
+  Tensor to(Device device) const;
+  /// Always a new copy, which is a constant to tapes.
+  Tensor copy_to(Device device) const;
+
+  // These five reach the elements in place, so they refuse a tensor that is not on the CPU.
 
   /// A read-only xtensor view of the elements, which it keeps alive. `T` must be the dtype.
   template <Element T>
@@ -72,7 +81,7 @@ class Tensor {
   /// The elements, valid while this tensor or a copy lives. `T` must be the dtype.
   template <Element T>
   const T* data() const {
-    if (dtype_ != dtype_of<T> || !defined() || output_ >= 0) refuse_access(dtype_of<T>);
+    if (dtype_ != dtype_of<T> || !defined() || output_ >= 0 || !device_.is_cpu()) refuse_access(dtype_of<T>);
     return static_cast<const T*>(data_);
   }
   template <Element T>
@@ -81,16 +90,22 @@ class Tensor {
   }
   std::span<const std::byte> bytes() const;
   std::span<std::byte> mutable_bytes();
+  /// Where the elements start in the device's memory, for its back end.
+  void* address() const { return data_; }
+
+  // These two copy, so they work on any device.
 
   /// The only element, converted to `T`.
   template <class T = double>
   T item() const {
     if (size_ != 1) fail("item: the tensor must have one element; its shape is {}", shape_);
+    if (!device_.is_cpu()) return copy_to({}).item<T>();
     return visit(dtype_, [&]<class Stored>(Stored) { return static_cast<T>(*data<Stored>()); });
   }
   /// The elements in row-major order, converted to `T`.
   template <class T = double>
   std::vector<T> to_vector() const {
+    if (!device_.is_cpu()) return copy_to({}).to_vector<T>();
     return visit(
         dtype_, [&]<class Stored>(Stored) { return std::vector<T>(data<Stored>(), data<Stored>() + size_); });
   }
@@ -114,14 +129,14 @@ class Tensor {
   /// Whether this is the value of a trainable Variable, which tapes watch unasked.
   bool is_trainable() const { return trainable_; }
 
-  /// A form of these elements that a kernel prepares, such as packed weights; `key` says which. For a
-  /// Variable's value it is made once and kept until the variable changes.
+  /// What `make` computes from these elements, such as packed weights. For a Variable's value it is made once
+  /// for each `key`, and kept until the variable changes; for any other tensor, each time.
   template <class Make>
-  std::shared_ptr<const std::invoke_result_t<Make>> derived(const FormKey& key, const Make& make) const {
-    using Form = std::invoke_result_t<Make>;
+  std::shared_ptr<const std::invoke_result_t<Make>> cached(const CacheKey& key, const Make& make) const {
+    using Value = std::invoke_result_t<Make>;
     if (!defined()) refuse_access(dtype_);
-    return std::static_pointer_cast<const Form>(
-        storage_->form(data_, shape_, key, [&make] { return std::make_shared<const Form>(make()); }));
+    return std::static_pointer_cast<const Value>(
+        storage_->cached(data_, shape_, key, [&make] { return std::make_shared<const Value>(make()); }));
   }
 
  private:
@@ -139,12 +154,13 @@ class Tensor {
   int output_ = -1;  // if symbolic, which output this is of the Node that `storage_` then holds
   DType dtype_ = DType::float32;
   bool trainable_ = false;
+  Device device_;  // that of `storage_`
 };
 
 /// A Tensor that is expected to be symbolic.
 using SymbolicTensor = Tensor;
 
-/// The elements as xtensor prints them, then the shape and dtype.
+/// The elements as xtensor prints them, then the shape, the dtype and any device but the CPU.
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 

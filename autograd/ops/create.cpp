@@ -9,6 +9,13 @@
 #include "spool/kernels/layout.hpp"
 
 namespace spool::ops {
+namespace {
+
+Tensor full_like(const Tensor& x, double value) {
+  return kernels::broadcast_to(Tensor::full({}, value, x.dtype(), x.device()), x.shape());
+}
+
+}  // namespace
 
 Tensor full(const Shape& shape, double fill_value, DType dtype) {
   return kernels::broadcast_to(Tensor::full({}, fill_value, dtype), shape);
@@ -18,12 +25,12 @@ Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
 Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
 
 Tensor zeros_like(const Tensor& x) {
-  if (!x.is_symbolic()) return zeros(x.shape(), x.dtype());
+  if (!x.is_symbolic()) return full_like(x, 0);
   return defer({"zeros_like", [](Inputs in) { return zeros_like(in[0]); }}, {x}, {x.shape(), x.dtype()});
 }
 
 Tensor ones_like(const Tensor& x) {
-  if (!x.is_symbolic()) return ones(x.shape(), x.dtype());
+  if (!x.is_symbolic()) return full_like(x, 1);
   return defer({"ones_like", [](Inputs in) { return ones_like(in[0]); }}, {x}, {x.shape(), x.dtype()});
 }
 

@@ -180,13 +180,15 @@ Tensor one_hot(const Tensor& x, Index num_classes, const OneHotOptions& options)
                  {x.shape().slice(0, axis) + Shape{num_classes} + x.shape().slice(axis), options.dtype});
   }
   const Tensor classes = expand_dims(as_indices("one_hot", x), axis);
-  const std::int32_t* values = classes.data<std::int32_t>();
+  const Tensor on_host = classes.to("cpu");
+  const std::int32_t* values = on_host.data<std::int32_t>();
   for (Index i = 0; i < classes.size(); ++i) {
     if (values[i] < 0 || values[i] >= num_classes) {
       fail("one_hot: classes run from 0 to {}; element {} is {}", num_classes - 1, i, values[i]);
     }
   }
-  return cast(kernels::scatter(ones(classes.shape()), classes, axis, num_classes), options.dtype);
+  return cast(kernels::scatter(ones(classes.shape()).to(x.device()), classes, axis, num_classes),
+              options.dtype);
 }
 
 }  // namespace spool::ops

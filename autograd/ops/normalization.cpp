@@ -21,8 +21,8 @@ Tensor group_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, cons
   const Shape weights = x.shape().slice(-options.weight_axes);
   const kernels::Grouping grouping{x.shape().slice(options.first_axis, -options.weight_axes).size(),
                                    options.groups, weights.size() / options.groups, options.epsilon};
-  const Tensor scale = gamma.defined() ? gamma : ones(weights, x.dtype());
-  const Tensor offset = beta.defined() ? beta : zeros(weights, x.dtype());
+  const Tensor scale = gamma.defined() ? gamma : ones(weights, x.dtype()).to(x.device());
+  const Tensor offset = beta.defined() ? beta : zeros(weights, x.dtype()).to(x.device());
 
   const auto composed = [&] {
     const Shape grouped{x.shape().slice(0, options.first_axis).size(), grouping.cells, grouping.groups,

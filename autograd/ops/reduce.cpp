@@ -50,7 +50,7 @@ Tensor reduce(Reduction reduction, const Tensor& x, const Reduced& shapes) {
   if (is_float(x.dtype())) return kernels::reduce(reduction, x, shapes.kept).view(shapes.result);
   const bool grows = reduction == Reduction::sum || reduction == Reduction::prod;
   const Tensor wide = reduce(reduction, cast(x, DType::float64), shapes);
-  for (const double value : std::span(wide.data<double>(), static_cast<std::size_t>(wide.size()))) {
+  for (const double value : grows ? wide.to_vector() : std::vector<double>()) {
     if (!(value >= INT32_MIN && value <= INT32_MAX)) {
       fail("{}: the result {} does not fit int32; convert the input to float64 with ops::cast",
            reduction == Reduction::sum ? "sum" : "prod", value);
@@ -104,7 +104,8 @@ Tensor arg_extremum(std::string_view op, Reduction reduction, const Tensor& x, c
 Tensor product_of_others(const Tensor& x, int axis) {
   const Shape& shape = x.shape();
   if (shape[axis] <= 1) return ones_like(x);
-  const Tensor even = shape[axis] % 2 == 0 ? x : concatenate({x, ones(shape.with(axis, 1), x.dtype())}, axis);
+  const Tensor even =
+      shape[axis] % 2 == 0 ? x : concatenate({x, ones(shape.with(axis, 1), x.dtype()).to(x.device())}, axis);
   const std::vector<Tensor> halves = split(even, 2, axis);
   const Tensor other_pairs = product_of_others(halves[0] * halves[1], axis);
   const Tensor others = concatenate({other_pairs * halves[1], other_pairs * halves[0]}, axis);

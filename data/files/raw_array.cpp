@@ -1,8 +1,8 @@
 #include "spool/data/files/raw_array.hpp"
 
-#include <cmath>
-#include <limits>
+#include <bit>
 #include <utility>
+#include <xtl/xhalf_float.hpp>
 
 namespace spool::detail {
 namespace {
@@ -47,14 +47,7 @@ Tensor read_as_int32(const ByteStream& stream, const Shape& shape, std::endian o
   });
 }
 
-float from_float16(std::uint16_t bits) {
-  using Limits = std::numeric_limits<float>;
-  const int exponent = (bits >> 10) & 31;
-  const auto fraction = static_cast<float>(bits & 1023);
-  float magnitude = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(1024 + fraction, exponent - 25);
-  if (exponent == 31) magnitude = fraction == 0 ? Limits::infinity() : Limits::quiet_NaN();
-  return (bits >> 15) != 0 ? -magnitude : magnitude;
-}
+float from_float16(std::uint16_t bits) { return std::bit_cast<xtl::half_float>(bits); }
 
 Tensor read_elements(const ByteStream& stream, const Shape& shape, NumberFormat format) {
   const auto is = [&](char kind, Index size) { return format.kind == kind && format.size == size; };

@@ -65,7 +65,8 @@ OpGraph fuse(OpGraph graph) {
     for (std::size_t first = 0; first < chain.size();) {
       primitives[first] = primitive(first, true);
       // Only a run knows whether a tape tracks the chain. If one does, ops::chain may split it further.
-      const std::size_t length = kernels::longest_match(std::span(primitives).subspan(first), false).length;
+      const std::size_t length =
+          kernels::longest_match(std::span(primitives).subspan(first), false, graph.device).length;
       if (length > 1) join(std::span(chain).subspan(first, length));
       first += std::max<std::size_t>(length, 1);
     }

@@ -245,7 +245,8 @@ Arrays read(std::string bytes) {
 
 std::string write(const Arrays& arrays) {
   std::size_t size = 1 << 17;
-  for (const auto& entry : arrays) size += entry.second.bytes().size() + 1024;
+  for (const auto& entry : arrays)
+    size += static_cast<std::size_t>(entry.second.size() * size_of(entry.second.dtype())) + 1024;
   std::string bytes;
   bytes.reserve(size);
   {
@@ -256,7 +257,7 @@ std::string write(const Arrays& arrays) {
     checked(H5Pset_cache(access, 0, 0, 0, 0));
     checked(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
     const Handle file(H5Fcreate(no_file, H5F_ACC_TRUNC, H5P_DEFAULT, access));
-    for (const auto& [path, values] : arrays) write_dataset(file, path, values);
+    for (const auto& [path, values] : arrays) write_dataset(file, path, values.to("cpu"));
     checked(H5Fflush(file, H5F_SCOPE_GLOBAL));
     size = static_cast<std::size_t>(checked(H5Fget_file_image(file, nullptr, 0)));
   }

@@ -1,15 +1,12 @@
 #include "spool/kernels/cpu/batch_norm.hpp"
 
-#include <bit>
 #include <cmath>
 
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/buffer.hpp"
 
-namespace spool::kernels {
+namespace spool::kernels::cpu {
 namespace {
-
-using cpu::ChannelRows;
-using cpu::elements_of;
 
 /// A tensor of `value(c)` for each channel c.
 template <class T, class Value>
@@ -21,8 +18,6 @@ Tensor per_channel(Index channels, const Value& value) {
 }
 
 }  // namespace
-
-namespace cpu {
 
 template <class T>
 NormalizedParts<T>::NormalizedParts(const Normalized& value)
@@ -101,12 +96,10 @@ template class NormalizedParts<double>;
 template class InputGradientParts<float>;
 template class InputGradientParts<double>;
 
-}  // namespace cpu
-
 Moments moments(const Tensor& x) {
   return visit_float("batch_norm", x.dtype(), [&]<class T>(T) {
     const ChannelRows rows(x.shape()[-1]);
-    return cpu::merge({cpu::measure(rows, x.data<T>(), x.size())}, rows.channels(), x.dtype());
+    return merge({measure(rows, x.data<T>(), x.size())}, rows.channels(), x.dtype());
   });
 }
 
@@ -122,24 +115,6 @@ Normalizer normalizer(const Moments& moments, const Tensor& gamma, const Tensor&
   });
 }
 
-Folded fold(const Tensor& bias, const Tensor& gamma, const Tensor& beta, const Moments& moving,
-            double epsilon) {
-  const auto id = [](const Tensor& weight) { return static_cast<Index>(weight.id()); };
-  const FormKey key{std::bit_cast<Index>(epsilon), id(bias), id(gamma), id(beta), id(moving.mean)};
-  return *moving.variance.derived(key, [&] {
-    const Normalizer norm = normalizer(moving, gamma, beta, epsilon);
-    return visit_float("batch_norm", norm.mean.dtype(), [&]<class T>(T) {
-      const T* own = elements_of<T>(bias);
-      const T* mean = norm.mean.data<T>();
-      const T* scale = norm.scale.data<T>();
-      const T* shift = norm.beta.data<T>();
-      return Folded{norm.scale, per_channel<T>(norm.mean.size(), [&](Index c) {
-                      return ((own ? own[c] : 0) - mean[c]) * scale[c] + shift[c];
-                    })};
-    });
-  });
-}
-
 void update_moving_average(Tensor& moving, const Tensor& batch, double momentum) {
   visit_float("batch_norm", moving.dtype(), [&]<class T>(T) {
     T* values = moving.mutable_data<T>();
@@ -148,15 +123,10 @@ void update_moving_average(Tensor& moving, const Tensor& batch, double momentum)
   });
 }
 
-bool is_clamp(const Pointwise& activation) {
-  return activation.function == Function::identity ||
-         (activation.function == Function::relu && activation.alpha == 0);
-}
-
 Tensor normalize(const Normalized& value, const Tensor& residual) {
   Tensor y = Tensor::uninitialized(value.x.shape(), value.x.dtype());
   visit_float("batch_norm", y.dtype(), [&]<class T>(T) {
-    cpu::NormalizedParts<T>(value).write(0, y.size(), elements_of<T>(residual), y.mutable_data<T>());
+    NormalizedParts<T>(value).write(0, y.size(), elements_of<T>(residual), y.mutable_data<T>());
   });
   return y;
 }
@@ -165,7 +135,7 @@ BatchNormGradient normalize_backward(const Normalized& value, const Tensor& y, c
   const bool passes_now = y.defined() && value.activation.function != Function::identity;
   const Tensor passed = passes_now ? Tensor::uninitialized(dy.shape(), dy.dtype()) : Tensor();
   BatchNormGradient result = visit_float("batch_norm", dy.dtype(), [&]<class T>(T) {
-    const cpu::NormalizedParts<T> parts(value);
+    const NormalizedParts<T> parts(value);
     return parts.gradient(parts.sums(0, dy.size(), dy.data<T>(), elements_of<T>(y), elements_of<T>(passed)),
                           passes_now ? passed : dy);
   });
@@ -175,10 +145,9 @@ BatchNormGradient normalize_backward(const Normalized& value, const Tensor& y, c
 
 Tensor input_gradient(const BatchNormGradient& gradient) {
   Tensor dx = Tensor::uninitialized(gradient.dy.shape(), gradient.dy.dtype());
-  visit_float("batch_norm", dx.dtype(), [&]<class T>(T) {
-    cpu::InputGradientParts<T>(gradient).write(0, dx.size(), dx.mutable_data<T>());
-  });
+  visit_float("batch_norm", dx.dtype(),
+              [&]<class T>(T) { InputGradientParts<T>(gradient).write(0, dx.size(), dx.mutable_data<T>()); });
   return dx;
 }
 
-}  // namespace spool::kernels
+}  // namespace spool::kernels::cpu

@@ -17,8 +17,8 @@ class NormalizedParts {
   /// Writes a part to `y`. `residual`, which is that part's, may be null.
   void write(Index first, Index size, const T* residual, T* y) const;
 
-  /// A part's share of the sums that `gradient` takes. If `y` is not null, it is the part as it was written
-  /// with a residual, and `passed` gets `dy` as it has passed the activation.
+  /// A part's share of the sums that `gradient` takes. If a residual was added, `y` is the part's output, and
+  /// `passed` receives the gradient of the activation's input.
   std::vector<double> sums(Index first, Index size, const T* dy, const T* y = nullptr,
                            T* passed = nullptr) const;
   BatchNormGradient gradient(const std::vector<double>& sums, const Tensor& dy) const;

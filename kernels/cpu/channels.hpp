@@ -30,8 +30,8 @@ class ChannelRows {
   /// Calls `step(offset, rows)` in parallel for parts of `size` elements.
   void for_each_part(Index size, const std::function<void(Index, simd::Rows)>& step) const;
 
-  /// The totals of two sums for each channel, the first's and then the second's. `add(offset, rows, first,
-  /// second)` adds a block of the `size` elements to two rows of zeros; blocks meet in float64, in order.
+  /// Two sums for each channel: all of the first, then all of the second. `add(offset, rows, first, second)`
+  /// sums one block of the `size` elements into two zeroed rows. The blocks are added in float64, in order.
   template <class T>
   std::vector<double> sum(Index size, const std::function<void(Index, simd::Rows, T*, T*)>& add) const;
 

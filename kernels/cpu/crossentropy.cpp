@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/simd/elementwise/pointwise.hpp"
 #include "spool/kernels/cpu/threads/parallel.hpp"
 
@@ -33,7 +34,7 @@ void crossentropy_rows(const T* logits, const std::int32_t* labels, Index rows, 
 
 }  // namespace
 
-Crossentropy softmax_crossentropy(const Tensor& logits, const Tensor& labels) {
+Crossentropy cpu::softmax_crossentropy(const Tensor& logits, const Tensor& labels) {
   Crossentropy result{Tensor::uninitialized(labels.shape(), logits.dtype()),
                       Tensor::uninitialized(logits.shape(), logits.dtype())};
   const Index classes = logits.shape()[-1];

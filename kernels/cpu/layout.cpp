@@ -1,16 +1,11 @@
-#include "spool/kernels/layout.hpp"
-
 #include <cstdlib>
 
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/threads/parallel.hpp"
 #include "spool/kernels/cpu/walk.hpp"
 
-namespace spool::kernels {
+namespace spool::kernels::cpu {
 namespace {
-
-using cpu::Offsets;
-using cpu::Strides;
-using cpu::Tile;
 
 constexpr Index short_row = 8;
 
@@ -22,7 +17,7 @@ struct Placement {
 
 /// The block of a tensor that begins at `start`, or at the tensor's first element.
 Placement place(const Tensor& tensor, const Shape& start = {}) {
-  Placement result{cpu::strides_of(tensor.shape(), tensor.rank())};
+  Placement result{strides_of(tensor.shape(), tensor.rank())};
   for (int axis = 0; axis < start.rank(); ++axis) result.offset += start[axis] * result.strides[axis];
   return result;
 }
@@ -31,7 +26,7 @@ template <class T>
 void copy_rows(Tile tile, T* to, const T* from) {
   // A long strided row costs less than many short ones.
   if (tile.columns.size < short_row) {
-    cpu::Loop& longest = tile.rows.size >= tile.planes.size ? tile.rows : tile.planes;
+    Loop& longest = tile.rows.size >= tile.planes.size ? tile.rows : tile.planes;
     if (longest.size > tile.columns.size) std::swap(longest, tile.columns);
   }
   const Index size = tile.columns.size;
@@ -80,7 +75,7 @@ void copy(const Shape& shape, const Tensor& source, const Placement& from, Tenso
     const auto body = [&, data = source.data<T>()](const Tile& tile) {
       copy_tile(tile, target.mutable_data<T>() + to.offset, data + from.offset);
     };
-    cpu::walk(shape, {to.strides, from.strides}, 2, std::cref(body));
+    walk(shape, {to.strides, from.strides}, 2, std::cref(body));
   });
 }
 
@@ -93,8 +88,8 @@ Tensor extract(const Tensor& x, const Placement& from, const Shape& shape) {
 /// Calls `body(picked, source, count)` for each run of elements that a gather moves: `picked` is its offset
 /// in the gathered tensor, and `source` in the one that it is gathered from.
 template <class Body>
-void for_each_pick(const cpu::Around& picks, Index size, const Tensor& indices, Index first_row,
-                   Index last_row, const Body& body) {
+void for_each_pick(const Around& picks, Index size, const Tensor& indices, Index first_row, Index last_row,
+                   const Body& body) {
   const std::int32_t* list = indices.data<std::int32_t>();
   const Index inner = picks.inner;
   const Index count = picks.size;
@@ -151,11 +146,10 @@ Tensor flip(const Tensor& x, const Shape& axes) {
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-  return extract(x, {cpu::strides_of(x.shape(), shape.rank())}, shape);
+  return extract(x, {strides_of(x.shape(), shape.rank())}, shape);
 }
 
 Tensor slice(const Tensor& x, const Shape& start, const Shape& shape) {
-  if (x.rank() > 0 && shape.slice(1) == x.shape().slice(1)) return x.rows(start[0], shape[0]);
   return extract(x, place(x, start), shape);
 }
 
@@ -175,22 +169,11 @@ Tensor concatenate(std::span<const Tensor> parts, int axis, const Shape& shape) 
   return result;
 }
 
-Tensor gather(std::string_view op, const Tensor& x, const Tensor& indices, int axis) {
+Tensor gather(const Tensor& x, const Tensor& indices, int axis) {
   const Index size = x.shape()[axis];
-  std::int32_t lowest = 0;
-  std::int32_t highest = -1;
-  for (const std::int32_t index :
-       std::span(indices.data<std::int32_t>(), static_cast<std::size_t>(indices.size()))) {
-    lowest = std::min(lowest, index);
-    highest = std::max(highest, index);
-  }
-  if (lowest < -size || highest >= size) {
-    fail("{}: index {} is out of range for axis {} of shape {}", op, highest >= size ? highest : lowest, axis,
-         x.shape());
-  }
   const Shape shape = indices.rank() > 1 ? indices.shape() : x.shape().with(axis, indices.size());
   Tensor result = Tensor::uninitialized(shape, x.dtype());
-  const cpu::Around picks(shape, axis);
+  const Around picks(shape, axis);
   visit(x.dtype(), [&]<class T>(T) {
     const auto move = [to = result.mutable_data<T>(), from = x.data<T>()](Index picked, Index source,
                                                                           Index count) {
@@ -200,26 +183,26 @@ Tensor gather(std::string_view op, const Tensor& x, const Tensor& indices, int a
         std::copy_n(from + source, count, to + picked);
       }
     };
-    cpu::parallel_for(picks.outer * picks.size, 2 + picks.inner * Index{sizeof(T)} / 8,
-                      [&](Index begin, Index end) { for_each_pick(picks, size, indices, begin, end, move); });
+    parallel_for(picks.outer * picks.size, 2 + picks.inner * Index{sizeof(T)} / 8,
+                 [&](Index begin, Index end) { for_each_pick(picks, size, indices, begin, end, move); });
   });
   return result;
 }
 
 Tensor scatter(const Tensor& values, const Tensor& indices, int axis, Index size) {
   Tensor result = broadcast_to(Tensor::full({}, 0, values.dtype()), values.shape().with(axis, size));
-  const cpu::Around picks(values.shape(), axis);
+  const Around picks(values.shape(), axis);
   visit_float("scatter", values.dtype(), [&]<class T>(T) {
     const auto add = [to = result.mutable_data<T>(), from = values.data<T>()](Index picked, Index source,
                                                                               Index count) {
       for (Index i = 0; i < count; ++i) to[source + i] += from[picked + i];
     };
     // Indices may repeat, so one thread takes all of an outer position's.
-    cpu::parallel_for(picks.outer, picks.size * (2 + picks.inner), [&](Index begin, Index end) {
+    parallel_for(picks.outer, picks.size * (2 + picks.inner), [&](Index begin, Index end) {
       for_each_pick(picks, size, indices, begin * picks.size, end * picks.size, add);
     });
   });
   return result;
 }
 
-}  // namespace spool::kernels
+}  // namespace spool::kernels::cpu

@@ -1,5 +1,6 @@
 #include "spool/kernels/cpu/simd/elementwise/optimizer.hpp"
 
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/threads/parallel.hpp"
 
 namespace spool::kernels {
@@ -51,7 +52,7 @@ void for_each_piece(std::span<const UpdateTarget> targets, const std::vector<Pie
 
 }  // namespace
 
-void update(const Update& step, std::span<const UpdateTarget> targets) {
+void cpu::update(const Update& step, std::span<const UpdateTarget> targets) {
   const std::vector<Piece> pieces = cut(targets);
   for_each_piece(targets, pieces, [&]<class T>(T, std::size_t i) {
     const Piece& piece = pieces[i];
@@ -70,7 +71,7 @@ void update(const Update& step, std::span<const UpdateTarget> targets) {
   });
 }
 
-std::vector<double> squared_norms(std::span<const UpdateTarget> targets) {
+std::vector<double> cpu::squared_norms(std::span<const UpdateTarget> targets) {
   const std::vector<Piece> pieces = cut(targets);
   std::vector<double> sums(pieces.size());
   for_each_piece(targets, pieces, [&]<class T>(T, std::size_t i) {

@@ -1,8 +1,8 @@
 // The chains of ops that the CPU fuses.
 
-#include "spool/kernels/fusion.hpp"
+#include "spool/kernels/cpu/backend.hpp"
 
-namespace spool::kernels {
+namespace spool::kernels::cpu {
 namespace {
 
 template <Primitive::Kind... Kinds>
@@ -42,4 +42,4 @@ const std::vector<Pattern> cpu_patterns{
 
 const std::vector<Pattern>& patterns() { return cpu_patterns; }
 
-}  // namespace spool::kernels
+}  // namespace spool::kernels::cpu

@@ -1,12 +1,12 @@
 #include "spool/kernels/cpu/pool.hpp"
 
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/buffer.hpp"
 #include "spool/kernels/cpu/product/grid.hpp"
 #include "spool/kernels/cpu/simd/window/pool.hpp"
 #include "spool/kernels/cpu/threads/parallel.hpp"
 
-namespace spool::kernels {
-namespace cpu {
+namespace spool::kernels::cpu {
 namespace {
 
 Volume input_of(const Pool& pool) {
@@ -119,14 +119,12 @@ template void pool_samples(const Pool&, const double*, Index, double*, double*);
 template void unpool_samples(const Pool&, const float*, Index, float*, const float*);
 template void unpool_samples(const Pool&, const double*, Index, double*, const double*);
 
-}  // namespace cpu
-
 Pooled pool(const Pool& pool, const Tensor& x, bool keep_winners) {
   Pooled result{Tensor::uninitialized(pool.output, x.dtype())};
   if (pool.is_max && keep_winners) result.winners = Tensor::uninitialized(pool.output, x.dtype());
   visit_float("pool", x.dtype(), [&]<class T>(T) {
-    cpu::pool_samples(pool, x.data<T>(), pool.input[0], result.y.mutable_data<T>(),
-                      cpu::elements_of<T>(result.winners));
+    pool_samples(pool, x.data<T>(), pool.input[0], result.y.mutable_data<T>(),
+                 elements_of<T>(result.winners));
   });
   return result;
 }
@@ -134,8 +132,8 @@ Pooled pool(const Pool& pool, const Tensor& x, bool keep_winners) {
 Tensor pool_at(const Pool& pool, const Tensor& x, const Tensor& winners) {
   Tensor y = Tensor::uninitialized(pool.output, x.dtype());
   visit_float("pool", x.dtype(), [&]<class T>(T) {
-    cpu::reduce_windows<cpu::simd::LinearPool>(pool, x.data<T>(), pool.input[0], y.mutable_data<T>(),
-                                               cpu::elements_of<T>(winners));
+    reduce_windows<simd::LinearPool>(pool, x.data<T>(), pool.input[0], y.mutable_data<T>(),
+                                     elements_of<T>(winners));
   });
   return y;
 }
@@ -143,10 +141,9 @@ Tensor pool_at(const Pool& pool, const Tensor& x, const Tensor& winners) {
 Tensor unpool(const Pool& pool, const Tensor& dy, const Tensor& winners) {
   Tensor dx = Tensor::uninitialized(pool.input, dy.dtype());
   visit_float("pool", dy.dtype(), [&]<class T>(T) {
-    cpu::unpool_samples<T>(pool, dy.data<T>(), pool.input[0], dx.mutable_data<T>(),
-                           cpu::elements_of<T>(winners));
+    unpool_samples<T>(pool, dy.data<T>(), pool.input[0], dx.mutable_data<T>(), elements_of<T>(winners));
   });
   return dx;
 }
 
-}  // namespace spool::kernels
+}  // namespace spool::kernels::cpu

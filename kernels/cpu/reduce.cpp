@@ -1,16 +1,13 @@
-#include "spool/kernels/reduce.hpp"
-
 #include <cmath>
 
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/simd/reduce.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "spool/kernels/cpu/threads/parallel.hpp"
 #include "spool/kernels/cpu/walk.hpp"
 
-namespace spool::kernels {
+namespace spool::kernels::cpu {
 namespace {
-
-namespace simd = cpu::simd;
 
 constexpr Index block_width = 1024;
 
@@ -18,7 +15,7 @@ constexpr Index block_width = 1024;
 /// reduced in turn.
 template <class T>
 Tensor reduce_middle(Reduction reduction, const Tensor& x) {
-  const cpu::Around sizes(x.shape(), 1);
+  const Around sizes(x.shape(), 1);
   const Index inner = sizes.inner;
   const Index rows = std::min(sizes.size, inner < 32 ? 512 * simd::lane_count<T>() : 256);
   const Index blocks = sizes.size == 0 ? 1 : ceil_div(sizes.size, rows);
@@ -28,7 +25,7 @@ Tensor reduce_middle(Reduction reduction, const Tensor& x) {
   T* to = result.mutable_data<T>();
 
   const Index cycles = 10 + rows * std::min(inner, block_width) / 4;
-  cpu::parallel_for(sizes.outer * blocks * strips, cycles, [&](Index begin, Index end) {
+  parallel_for(sizes.outer * blocks * strips, cycles, [&](Index begin, Index end) {
     if (blocks * strips == 1) {
       return simd::run(simd::Reduce<T>{reduction, from + begin * rows * inner, to + begin * inner,
                                        end - begin, rows, inner, inner});
@@ -64,8 +61,8 @@ template <class MakeJob>
 void for_rows(const Tensor& x, const MakeJob& job) {
   if (x.size() == 0) return;
   const Index width = x.shape()[-1];
-  cpu::parallel_for(x.size() / width, 30 + 2 * width,
-                    [&](Index begin, Index end) { simd::run(job(begin * width, end - begin, width)); });
+  parallel_for(x.size() / width, 30 + 2 * width,
+               [&](Index begin, Index end) { simd::run(job(begin * width, end - begin, width)); });
 }
 
 }  // namespace
@@ -86,12 +83,12 @@ Tensor reduce(Reduction reduction, const Tensor& x, const Shape& shape) {
 }
 
 Tensor arg_reduce(Reduction reduction, const Tensor& x, int axis) {
-  const cpu::Around sizes(x.shape(), axis);
+  const Around sizes(x.shape(), axis);
   Tensor result = Tensor::uninitialized(x.shape().with(axis, 1), DType::int32);
   std::int32_t* to = result.mutable_data<std::int32_t>();
   visit(x.dtype(), [&]<class T>(T) {
     const auto find = reduction == Reduction::max ? find_best<std::greater<>, T> : find_best<std::less<>, T>;
-    cpu::parallel_for(result.size(), 10 + 2 * sizes.size, [&, from = x.data<T>()](Index begin, Index end) {
+    parallel_for(result.size(), 10 + 2 * sizes.size, [&, from = x.data<T>()](Index begin, Index end) {
       for (Index i = begin; i < end; ++i) {
         const Index column = i % sizes.inner;
         to[i] = find(from + (i - column) * sizes.size + column, sizes.size, sizes.inner);
@@ -122,4 +119,4 @@ Tensor softmax_gradient(const Tensor& y, const Tensor& dy, bool logarithm) {
   return dx;
 }
 
-}  // namespace spool::kernels
+}  // namespace spool::kernels::cpu

@@ -1,10 +1,9 @@
-#include "spool/kernels/resample.hpp"
-
 #include <type_traits>
 
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/threads/parallel.hpp"
 
-namespace spool::kernels {
+namespace spool::kernels::cpu {
 namespace {
 
 /// The two input cells around a coordinate, and their weights. A cell of constant fill weighs nothing.
@@ -107,7 +106,7 @@ Tensor resample_as(const Tensor& images, const Resampling& how) {
   Tensor result = Tensor::uninitialized({batch, how.output.height, how.output.width, channels}, dtype_of<T>);
   const In* from = images.data<In>();
   T* to = result.mutable_data<T>();
-  cpu::parallel_for(batch * how.output.height, cycles_per_row(how, channels), [&](Index first, Index last) {
+  parallel_for(batch * how.output.height, cycles_per_row(how, channels), [&](Index first, Index last) {
     if (channels == 1) return sample_rows(from, to, std::integral_constant<Index, 1>{}, how, first, last);
     if (channels == 3) return sample_rows(from, to, std::integral_constant<Index, 3>{}, how, first, last);
     sample_rows(from, to, channels, how, first, last);
@@ -149,11 +148,11 @@ Tensor resample_adjoint(const Tensor& pixels, const Resampling& resampling) {
                                         pixels.dtype());
   visit_float("resample", pixels.dtype(), [&]<class T>(T) {
     const Index cycles = resampling.output.height * cycles_per_row(resampling, channels);
-    cpu::parallel_for(batch, cycles, [&](Index first, Index last) {
+    parallel_for(batch, cycles, [&](Index first, Index last) {
       spread_images(pixels.data<T>(), images.mutable_data<T>(), channels, resampling, first, last);
     });
   });
   return images;
 }
 
-}  // namespace spool::kernels
+}  // namespace spool::kernels::cpu

@@ -1,13 +1,18 @@
 #include "spool/layers/base/gradcheck.hpp"
 
 #include "spool/autograd/ops.hpp"
+#include "spool/layers/base/layer_state.hpp"
 
 namespace spool {
 
 GradcheckReport gradcheck(const Layer& layer, const std::vector<Tensor>& inputs,
                           const GradcheckOptions& options) {
   const Layer copy = layer.clone(DType::float64);
-  copy.call(inputs);  // builds it
+  std::vector<Tensor> beside_weights;
+  for (const Tensor& x : inputs)
+    beside_weights.push_back(x.to(detail::device_of(copy.base()).value_or(default_device())));
+  copy.call(beside_weights);  // builds it
+  detail::move_weights(copy.base(), "cpu");
   GradcheckOptions with_weights = options;
   for (const Variable& weight : copy.trainable_weights()) with_weights.variables.push_back(weight);
 

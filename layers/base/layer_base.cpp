@@ -36,7 +36,7 @@ std::vector<Tensor> call_on_zeros(const LayerBase& layer, std::span<const Shape>
     if (placeholder_budget && shape.size() > Index{1} << 28) {
       fail("its class must override output_shape() for an input as large as {}", shape);
     }
-    inputs.push_back(ops::zeros(shape, layer.dtype()));
+    inputs.push_back(ops::zeros(shape, layer.dtype()).to(detail::device_of(layer).value_or(Device())));
   }
   const PauseRecording unseen;
   const Tracing::Pause untraced;
@@ -201,6 +201,7 @@ Variable LayerBase::add_weight(std::string name, const Shape& shape, const Weigh
   const DType type = options.dtype.value_or(dtype());
   const Variable variable(placeholder_budget ? ops::zeros(shape, type) : options.initializer(shape, type),
                           {.trainable = options.trainable && trainable(), .name = this->name() + "/" + name});
+  variable.move_to(default_device());
   std::vector<State::Weight>& weights = state_->weights;
   const auto end =
       options.trainable ? std::ranges::find(weights, false, &State::Weight::learns) : weights.end();

@@ -122,6 +122,9 @@ std::vector<LayerBase*> all_layers(LayerBase& root);
 
 /// The weights of `root` and the layers inside it.
 std::vector<Variable> weights_of(const LayerBase& root);
+/// The device of the first of them, if there are any.
+std::optional<Device> device_of(const LayerBase& root);
+void move_weights(const LayerBase& root, Device device);
 /// Layer::build, for any number of inputs.
 void build(const Layer& layer, const std::vector<Shape>& inputs);
 

@@ -29,6 +29,7 @@ std::optional<Layer> from_options(const Layer& layer) {
 
 /// Gives `copy` the weights, random states and frozen parts of `original`.
 void copy_state(const Layer& original, const Layer& copy) {
+  move_weights(copy.base(), device_of(original.base()).value_or(Device()));
   copy.set_weights(original.get_weights());
   const std::vector<LayerBase*> from = all_layers(original.base());
   const std::vector<LayerBase*> to = all_layers(copy.base());
@@ -51,7 +52,8 @@ std::vector<Tensor> random_inputs(const Layer& layer, double mean, double stddev
     if (batch == 0)
       batch = std::max<Index>(2, 512 / std::max<Index>(shape.slice(std::min(1, shape.rank())).size(), 1));
     if (!shape.empty() && shape[0] == None) shape[0] = batch;
-    inputs.push_back(random::normal(shape, {.mean = mean, .stddev = stddev, .dtype = layer.dtype()}));
+    inputs.push_back(random::normal(shape, {.mean = mean, .stddev = stddev, .dtype = layer.dtype()})
+                         .to(device_of(layer.base()).value_or(Device())));
   }
   return inputs;
 }
@@ -68,7 +70,7 @@ Outputs outputs_of(const Layer& original, const Layer& copy, const std::vector<T
 
 bool have_same_bits(const Outputs& a, const Outputs& b) {
   return a && b && std::ranges::equal(*a, *b, [](const Tensor& x, const Tensor& y) {
-           return x.shape() == y.shape() && std::ranges::equal(x.bytes(), y.bytes());
+           return x.shape() == y.shape() && std::ranges::equal(x.to("cpu").bytes(), y.to("cpu").bytes());
          });
 }
 

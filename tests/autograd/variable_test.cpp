@@ -24,10 +24,10 @@ TEST_CASE("a variable that alone owns its storage changes in place") {
   CHECK(w.overwrite().data<float>() == before);
 }
 
-TEST_CASE("a derived form is made once for each value") {
+TEST_CASE("a cached result is made once for each value") {
   const Variable w(tensor({1}, {1}));
   int made = 0;
-  const auto form = [&] { return *w.value().derived({0}, [&] { return ++made; }); };
+  const auto form = [&] { return *w.value().cached({0}, [&] { return ++made; }); };
   CHECK(form() == 1);
   CHECK(form() == 1);
   w.overwrite();
@@ -42,7 +42,7 @@ TEST_CASE("an undefined variable, or a tensor that was moved from, is an error t
   Tensor source = noise({20, 20}, 1);
   const Tensor taker = std::move(source);
   // NOLINTNEXTLINE(bugprone-use-after-move)
-  CHECK(refuses([&] { source.derived({}, [] { return 1; }); }, {"moved from"}));
+  CHECK(refuses([&] { source.cached({}, [] { return 1; }); }, {"moved from"}));
 }
 
 TEST_CASE("only float variables train, and a new value must fit") {

@@ -121,7 +121,7 @@ Tensor with_epilogue(const Tensor& x, Links links, std::span<const TensorRef> in
     }
     kernels::ConvResult result = kernels::conv(links[0].conv(), x, kernel, epilogue);
     auto saved =
-        tracked ? std::make_shared<const Saved>(Saved{links[0].conv(), x, kernel, std::move(result.way_back)})
+        tracked ? std::make_shared<const Saved>(Saved{links[0].conv(), x, kernel, std::move(result.backward)})
                 : nullptr;
     return std::pair(std::move(result.y), std::move(saved));
   };
@@ -234,9 +234,9 @@ Tensor run_start(Tensor x, std::span<const Link>& links, Inputs& operands) {
   inputs.reserve(1 + operands.size());
   inputs.emplace_back(x);
   inputs.insert(inputs.end(), operands.begin(), rest.begin());
-  const kernels::Match match = x.size() == 0
-                                   ? kernels::Match()
-                                   : kernels::longest_match(primitives, spool::detail::is_tracked(inputs));
+  const kernels::Match match =
+      x.size() == 0 ? kernels::Match()
+                    : kernels::longest_match(primitives, spool::detail::is_tracked(inputs), x.device());
   const Links taken = Links(checked).first(std::max<std::size_t>(match.length, 1));
   const auto operands_taken =
       static_cast<std::size_t>(taken.back().operands.data() - operands.data()) + taken.back().operands.size();

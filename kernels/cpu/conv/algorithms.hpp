@@ -16,7 +16,7 @@ namespace spool::kernels::cpu {
 template <class T>
 using Pass = std::function<void(const Geometry& chunk, const T* from, T* to, const Finish<T>& finish)>;
 
-/// From x and dy to the kernel's gradient, by way of sums in a form of the algorithm's own.
+/// From x and dy to the kernel's gradient, through sums whose layout the algorithm chooses.
 template <class T>
 struct KernelPass {
   Index sums_size = 0;
@@ -90,7 +90,7 @@ struct Phase {
   Index first_tap = 0;
   Index taps = 0;
   Index tap_step = 1;
-  Index first_output = 0;  ///< that the first tap links to the first input; it may lie in the margin
+  Index first_output = 0;  ///< reads the first input by the first tap; it may lie in the margin
   Index output_step = 0;   ///< from one tap to the next
 };
 Phase phase_of(const WindowAxis& axis, Index first_input);

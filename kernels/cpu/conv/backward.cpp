@@ -1,43 +1,40 @@
 #include <bit>
 #include <cmath>
 
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/conv/chunks.hpp"
 #include "spool/kernels/cpu/conv/ties.hpp"
 #include "spool/kernels/cpu/pool.hpp"
 #include "spool/kernels/cpu/simd/elementwise/pointwise.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "spool/kernels/cpu/threads/parallel.hpp"
-#include "spool/kernels/operation_count.hpp"
-#include "spool/kernels/reduce.hpp"
 
-namespace spool::kernels {
+namespace spool::kernels::cpu {
 namespace {
-
-using namespace cpu;
 
 /// The gradient of the convolution's own output, chunk by chunk.
 template <class T>
 class GradientChunks {
  public:
   GradientChunks(const Conv& conv, const Tensor& dy, const ConvPrologue& prologue)
-      : way(std::get_if<ActivationGradient>(&prologue)), conv_(conv), dy_(dy) {
-    if (way == nullptr) norm_.emplace(std::get<BatchNormGradient>(prologue));
-    saved_ = way ? way->activated : std::get<BatchNormGradient>(prologue).value.x;
+      : epilogue(std::get_if<ActivationGradient>(&prologue)), conv_(conv), dy_(dy) {
+    if (epilogue == nullptr) norm_.emplace(std::get<BatchNormGradient>(prologue));
+    saved_ = epilogue ? epilogue->activated : std::get<BatchNormGradient>(prologue).value.x;
   }
 
-  /// It is in `scratch` or where it lay, and its last cell can be read in whole vectors.
+  /// A chunk's gradient, in `scratch` or in `dy` itself. Its last cell can be read in whole vectors.
   const T* dense(const Chunk& chunk, Scratch<T>& scratch) const {
     const Extent y = chunk.y;
-    if (way && !way->pool && !activates() && conv_.filters % whole_vectors() == 0)
+    if (epilogue && !epilogue->pool && !activates() && conv_.filters % whole_vectors() == 0)
       return dy_.data<T>() + y.first;
     T* to = scratch.reserve(y.size);
     if (norm_) {
       norm_->write(y.first, y.size, to);
-    } else if (way->pool && way->pool->is_max) {
+    } else if (epilogue->pool && epilogue->pool->is_max) {
       Scratch<T> slopes;
-      unpool_samples<T>(*way->pool, at_winners(chunk, slopes), chunk.conv.batch, to, winners(chunk));
-    } else if (way->pool) {
-      unpool_samples<T>(*way->pool, dy_.data<T>() + given(chunk).first, chunk.conv.batch, to, nullptr);
+      unpool_samples<T>(*epilogue->pool, at_winners(chunk, slopes), chunk.conv.batch, to, winners(chunk));
+    } else if (epilogue->pool) {
+      unpool_samples<T>(*epilogue->pool, dy_.data<T>() + given(chunk).first, chunk.conv.batch, to, nullptr);
       if (activates()) through_activation(y, to, to);
     } else if (activates()) {
       through_activation(y, dy_.data<T>() + y.first, to);
@@ -54,31 +51,31 @@ class GradientChunks {
     const T* from = dy_.data<T>() + pooled.first;
     return activates() ? through_activation(pooled, from, scratch.reserve(pooled.size)) : from;
   }
-  const T* winners(const Chunk& chunk) const { return way->winners.data<T>() + given(chunk).first; }
+  const T* winners(const Chunk& chunk) const { return epilogue->winners.data<T>() + given(chunk).first; }
 
   /// A chunk's part of `dy`.
   Extent given(const Chunk& chunk) const {
-    if (!way || !way->pool) return chunk.y;
-    const Index pooled = way->pool->output.slice(1).size();
+    if (!epilogue || !epilogue->pool) return chunk.y;
+    const Index pooled = epilogue->pool->output.slice(1).size();
     return {chunk.y.first / output_of(conv_).size() * pooled, chunk.conv.batch * pooled};
   }
-  /// And of what is read beside it.
+  /// A chunk's part of the tensor that the forward pass saved.
   Lookahead::Range saved(const Chunk& chunk) const {
     return (saved_.size() == dy_.size() ? given(chunk) : chunk.y).in(saved_);
   }
 
-  const ActivationGradient* way;
+  const ActivationGradient* epilogue;  ///< null if a batch norm followed instead
 
  private:
-  bool activates() const { return way->activation.function != Function::identity; }
+  bool activates() const { return epilogue->activation.function != Function::identity; }
 
   Index whole_vectors() const { return simd::lane_count<T>() * (is_depthwise(conv_) ? 1 : conv_.groups); }
 
   const T* through_activation(Extent extent, const T* from, T* to) const {
     const T* activated = saved_.data<T>() + extent.first;
     for_blocks(extent.size, 16, 4, [&](Index begin, Index end) {
-      simd::run(
-          simd::MapGradient<T>{way->activation, activated + begin, from + begin, to + begin, end - begin});
+      simd::run(simd::MapGradient<T>{epilogue->activation, activated + begin, from + begin, to + begin,
+                                     end - begin});
     });
     return to;
   }
@@ -105,7 +102,7 @@ struct ChunkWork {
 /// The algorithms that a backward pass may take. Winograd and Winners mix the values of neighbouring windows.
 enum class Route {
   fastest,
-  guarded,  ///< Winograd steps aside for a sample with an outlier
+  guarded,  ///< Winograd, but for the samples that hold an outlier
   direct,   ///< neither of the two
 };
 
@@ -161,13 +158,14 @@ Method<T> cheapest_method(const Conv& conv, const Tensor& kernel, const Gradient
                           ConvParts<bool> wanted, Route route) {
   const double dense = (wanted.kernel ? kernel_cycles<T>(conv) : 0) + (wanted.x ? input_cycles<T>(conv) : 0) +
                        0.3 * static_cast<double>(output_of(conv).size());
-  const double sparse =
-      source.way && source.way->pool ? Winners<T>::cycles(conv, *source.way->pool, wanted) : never;
+  const double sparse = source.epilogue && source.epilogue->pool
+                            ? Winners<T>::cycles(conv, *source.epilogue->pool, wanted)
+                            : never;
   const ChannelRows rows(conv.filters);
 
   if (route == Route::fastest && sparse < dense) {
     const auto pass =
-        std::make_shared<const Winners<T>>(conv, *source.way->pool, wanted.x ? kernel : Tensor());
+        std::make_shared<const Winners<T>>(conv, *source.epilogue->pool, wanted.x ? kernel : Tensor());
     const auto run = [&source, rows, pass](const ChunkWork<T>& work) {
       const T* dy = source.at_winners(work.by_outputs, work.scratch);
       if (work.bias_sums) add_channel_sums(rows, dy, source.given(work.by_outputs).size, work.bias_sums);
@@ -231,8 +229,8 @@ class PartialSums {
   T* first_;
 };
 
-/// As many runs as leave the adding of their sums at about one percent of the work, but two for three
-/// percent.
+/// How many runs of chunks get partial sums of their own. More runs feed more threads, but adding their sums
+/// should cost about 1% of the work; a second run may cost 3%.
 Index run_count(double cycles, Index sums_size, Index chunks) {
   constexpr double max_runs = 32;
   const double affordable = cycles / static_cast<double>(64 * sums_size + 1);
@@ -241,7 +239,7 @@ Index run_count(double cycles, Index sums_size, Index chunks) {
 }
 
 bool has_finite_sum(const Tensor& x) {
-  return std::isfinite(reduce(Reduction::sum, x.view({x.size()}), {1}).item());
+  return std::isfinite(cpu::reduce(Reduction::sum, x.view({x.size()}), {1}).item());
 }
 
 template <class T>
@@ -254,12 +252,11 @@ ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kerne
   ConvGradients result{
       {make(wanted.x, conv.input), make(wanted.kernel, conv.kernel), make(wanted.bias, {conv.filters})}};
   if (conv.batch == 0) return result;
-  operation_count += operations(conv) * ((wanted.x ? 1 : 0) + (wanted.kernel ? 1 : 0));
 
   const InputChunks<T> input(x);
   const GradientChunks<T> source(conv, dy, prologue);
   const Method<T> method = cheapest_method<T>(conv, kernel, source, wanted, route);
-  const Chunks chunks(conv, source.way && source.way->pool);
+  const Chunks chunks(conv, source.epilogue && source.epilogue->pool);
   const Index runs =
       run_count(method.cycles * static_cast<double>(conv.batch), method.sums_size, chunks.count());
   const PartialSums<T> kernel_sums(runs, method.sums_size,
@@ -294,9 +291,9 @@ ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kerne
   if (wanted.kernel && method.conclude) method.conclude(sums, elements_of<T>(result.kernel));
   if (const double* total = norm_sums.total())
     result.norm = input.parts->gradient({total, total + 2 * conv.channels}, result.x);
-  // A value that is not finite shows in either gradient, and must spoil no window but its own.
-  const Tensor& witness = wanted.kernel ? result.kernel : result.x;
-  if (!method.may_mix_windows || !witness.defined() || has_finite_sum(witness)) return result;
+  // The fast algorithms spread a NaN or infinity to neighbouring windows, so such a pass is done again.
+  const Tensor& checked = wanted.kernel ? result.kernel : result.x;
+  if (!method.may_mix_windows || !checked.defined() || has_finite_sum(checked)) return result;
   return backward<T>(conv, x, kernel, dy, wanted, prologue, Route::direct);
 }
 
@@ -326,4 +323,4 @@ Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel) 
   });
 }
 
-}  // namespace spool::kernels
+}  // namespace spool::kernels::cpu

@@ -39,7 +39,7 @@ Chunks::Chunks(const Geometry& conv, bool whole_samples) : conv_(conv) {
   groups_ = std::min(conv_.batch, wanted);
   if (whole_samples || groups_ == 0 || wanted < 2 * groups_) return;
 
-  // Strips follow Winograd's tiles, and are thick beside the rows that they share with their neighbours.
+  // A strip holds whole Winograd tiles, and is much taller than its overlap with the next.
   while (axis_ < 2 && conv_.window[axis_].input == 1 && conv_.window[axis_].output == 1) ++axis_;
   const WindowAxis& along = conv_.window[axis_];
   if (along.stride == 1) unit_ = along.size == 4 ? 3 : 4;

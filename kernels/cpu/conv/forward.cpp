@@ -1,14 +1,18 @@
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/conv/chunks.hpp"
 #include "spool/kernels/cpu/conv/ties.hpp"
 #include "spool/kernels/cpu/pool.hpp"
 #include "spool/kernels/cpu/simd/elementwise/pointwise.hpp"
 #include "spool/kernels/cpu/threads/parallel.hpp"
-#include "spool/kernels/operation_count.hpp"
 
-namespace spool::kernels {
+namespace spool::kernels::cpu {
 namespace {
 
-using namespace cpu;
+/// Whether the product's store can apply this activation: none, or a ReLU without a leak.
+bool is_clamp(const Pointwise& activation) {
+  return activation.function == Function::identity ||
+         (activation.function == Function::relu && activation.alpha == 0);
+}
 
 template <class T>
 bool takes_winograd(const Conv& conv, const Tensor& kernel) {
@@ -23,7 +27,7 @@ Pass<T> forward_pass(const Geometry& conv, const Tensor& kernel, bool winograd) 
   return winograd ? guarded<T>(Winograd<T>::forward(conv, kernel), false, direct) : direct();
 }
 
-/// A region of equal windows may span the strips of a sample, each of which has chosen its own output for it.
+/// Ties were restored within each strip of a sample, but a region of equal windows may span several strips.
 template <class T>
 void restore_ties_across_strips(const Conv& conv, const InputChunks<T>& input, T* y, const Finish<T>& finish,
                                 const std::vector<char>& chunk_repeats) {
@@ -51,14 +55,13 @@ ConvResult forward(const Conv& conv, const ConvInput& x, const Tensor& kernel, c
   ConvResult result{Tensor::uninitialized(pool ? pool->output : conv.output, dtype_of<T>)};
   Tensor unpooled = pool ? Tensor() : result.y;
   if (epilogue.for_backward) {
-    result.way_back = {activation, activates ? result.y : Tensor(), pool};
+    result.backward = {activation, activates ? result.y : Tensor(), pool};
     if (pool && pool->is_max) {
-      result.way_back.winners = Tensor::uninitialized(pool->output, dtype_of<T>);
+      result.backward.winners = Tensor::uninitialized(pool->output, dtype_of<T>);
     } else if (pool && activates) {
-      result.way_back.activated = unpooled = Tensor::uninitialized(conv.output, dtype_of<T>);
+      result.backward.activated = unpooled = Tensor::uninitialized(conv.output, dtype_of<T>);
     }
   }
-  operation_count += operations(conv);
 
   const InputChunks<T> input(x);
   const bool winograd = takes_winograd<T>(conv, kernel);
@@ -84,7 +87,7 @@ ConvResult forward(const Conv& conv, const ConvInput& x, const Tensor& kernel, c
       if (restores)
         chunk_repeats.data()[i] = restore_ties(chunk.conv, from, y, finish.at(chunk.y.first), true);
       if (!is_clamp(activation)) {
-        parallel_for(chunk.y.size, cycles_of(activation.function), [&](Index from, Index to) {
+        parallel_for(chunk.y.size, simd::cycles_of(activation.function), [&](Index from, Index to) {
           simd::run(simd::Map<T>{activation, y + from, y + from, to - from});
         });
       }
@@ -92,7 +95,7 @@ ConvResult forward(const Conv& conv, const ConvInput& x, const Tensor& kernel, c
       if (pool) {
         const Index offset = chunk.y.first / output_of(conv).size() * pool->output.slice(1).size();
         pool_samples(*pool, y, chunk.conv.batch, elements_of<T>(result.y, offset),
-                     elements_of<T>(result.way_back.winners, offset));
+                     elements_of<T>(result.backward.winners, offset));
       }
     }
   });
@@ -109,4 +112,4 @@ ConvResult conv(const Conv& conv, const ConvInput& x, const Tensor& kernel, cons
                      [&]<class T>(T) { return forward<T>(conv, x, kernel, epilogue); });
 }
 
-}  // namespace spool::kernels
+}  // namespace spool::kernels::cpu

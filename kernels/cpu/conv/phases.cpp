@@ -85,11 +85,11 @@ Pass<T> Phases<T>::input_gradient(const Geometry& whole, const Tensor& kernel) {
   const Groups groups(whole);
 
   // Which taps each phase has follows from these.
-  FormKey details{whole.groups};
+  CacheKey details{whole.groups};
   for (const WindowAxis& axis : whole.window)
     details.insert(details.end(),
                    {axis.stride, axis.dilation, axis.before, std::min(axis.stride, axis.input)});
-  const auto weights = prepared<T>(kernel, WeightForm::phases, details, [&] {
+  const auto weights = prepared<T>(kernel, Packing::phases, details, [&] {
     std::vector<Packed<T>> each;
     const Grid channels{{groups.channels, whole.filters}};
     for (const PhaseProduct& phase : phase_products(whole, output_margins(whole))) {

@@ -34,7 +34,7 @@ void scatter(const Geometry& conv, const PaddedInput& input, const T* weights, c
   const std::vector<Index> taps = input.taps.table();
 
   for (Index i = 0; i < groups.count * runs; ++i) {
-    if (i / runs_across % height.size != 0) continue;  // the planes cover those
+    if (i / runs_across % height.size != 0) continue;  // the first row's product has done the others
     const Index g = i / runs;
     for (Index first = 0; first < std::min(apart, width.output); ++first) {
       simd::run(simd::Product<T>{
@@ -73,7 +73,7 @@ Pass<T> Scatter<T>::input_gradient(const Geometry& whole, const Tensor& kernel) 
   const Index run = taps_in_run(whole);
   const PanelLayout<T> layout(groups.filters, run * groups.channels);
   const Index runs = kernel_of(whole).cells() / run;
-  const auto weights = prepared<T>(kernel, WeightForm::scatter, {whole.groups, run}, [&] {
+  const auto weights = prepared<T>(kernel, Packing::scatter, {whole.groups, run}, [&] {
     Buffer<T> packed(groups.count * runs * layout.size);
     for (Index i = 0; i < groups.count * runs; ++i) {
       pack(kernel.data<T>() + i % runs * run * kernel_of(whole).channels + i / runs * groups.filters,

@@ -122,7 +122,7 @@ class WindowFlags {
   std::vector<Flags> windows_;  // each at its first cell
 };
 
-/// Disjoint sets of outputs. Each is led by its first.
+/// Union-find over the outputs. The root of each set is its first output.
 class Regions {
  public:
   explicit Regions(Index count) : parents_(2 * count), followers_(parents_.data() + count), end_(followers_) {
@@ -140,7 +140,7 @@ class Regions {
     parents_.data()[second] = first;
     *end_++ = second;
   }
-  /// All that do not lead.
+  /// The outputs that are not roots.
   std::span<const Index> followers() const { return {followers_, end_}; }
 
  private:
@@ -149,7 +149,7 @@ class Regions {
   Index* end_;
 };
 
-/// A NaN stays, since it comes from the kernel.
+/// A NaN is not overwritten: it comes from the weights, not from rounding.
 template <class T>
 void finish_zeros(const Finish<T>& finish, T* y, Index filters) {
   for (Index f = 0; f < filters; ++f) {
@@ -188,7 +188,7 @@ void restore_sample(const Volume& output, const WindowFlags& windows, T* y, cons
     std::memcpy(y + i * filters, y + regions.leader(i) * filters, bytes);
 }
 
-/// Whether an eighth of a sample of the weights have the magnitude of another in it.
+/// Whether the weights repeat: in a sample of them, an eighth share their magnitude with another.
 template <class T>
 bool is_patterned(const Tensor& kernel) {
   std::array<T, 64> sample;

@@ -13,9 +13,9 @@ namespace spool::kernels::cpu {
 template <class T>
 bool allows_winograd(const Conv& conv, const Tensor& kernel);
 
-/// Copies one output to all in each connected region of equal windows. `finish` is that which `y` went
-/// through. With `zeros`, a window of zeros gets that of an exact zero; this needs `y` to have had no other
-/// change. Returns whether any cell of `x` is zero or repeats its neighbour.
+/// Gives each connected region of equal windows one output. With `zeros`, a window of zeros gets the output
+/// `finish(0)`, which requires that `finish` is all that has been applied to `y`.
+/// Returns whether any cell of `x` is zero or repeats its neighbour.
 template <class T>
 bool restore_ties(const Geometry& conv, const T* x, T* y, const Finish<T>& finish, bool zeros);
 

@@ -81,7 +81,7 @@ class Tiling {
   Grid positions(Index stacks, Index tile_step) const {
     return {{stacks, input.slices * tile_step}, {output.slices, window[0].stride * tile_step}};
   }
-  /// What one output sums over there.
+  /// The offsets in that plane that one output sums over.
   Grid depth(Index tile_step) const {
     return {{window[0].size, window[0].dilation * tile_step}, {input.volume.channels, 1}};
   }
@@ -93,7 +93,7 @@ class Tiling {
   Index down = 0;
   Index across = 0;
   Index planes = 0;
-  Index taps = 0;  ///< that one transform of the kernel takes
+  Index taps = 0;  ///< in one transform of the kernel
   TiledImage input{};
   TiledImage output{};
 };
@@ -279,7 +279,7 @@ Tiling cheapest_tiling(const Geometry& conv) {
 template <class T>
 Pass<T> convolve(const Tiling& whole, const Tensor& kernel, bool adjoint) {
   const auto weights =
-      prepared<T>(kernel, adjoint ? WeightForm::winograd_adjoint : WeightForm::winograd, {whole.planes},
+      prepared<T>(kernel, adjoint ? Packing::winograd_adjoint : Packing::winograd, {whole.planes},
                   [&] { return TransformedKernel<T>(whole, kernel.data<T>(), adjoint); });
   return [weights, adjoint, square = whole.square, zeros = row_of_zeros<T>(whole)](
              const Geometry& conv, const T* x, T* y, const Finish<T>& finish) {
@@ -378,8 +378,8 @@ KernelPass<T> Winograd<T>::kernel_gradient(const Geometry& whole) {
 
 template <class T>
 bool Winograd<T>::would_leak(const T* sample, Index size) {
-  // A value puts an error of about 1e-7 of itself into its tile. That shows if it dwarfs nearly all of the
-  // sample, or is vast beside a fair part of it; a faint background alone is normal.
+  // A value adds a rounding error of about 1e-7 of itself to every output of its tile. That matters if it is
+  // far above nearly all of the sample, or very far above a fair part of it.
   constexpr T dwarfing = 100;
   constexpr T vast = 10000;
   const Index groups = ceil_div(size, simd::Magnitudes<T>::group);

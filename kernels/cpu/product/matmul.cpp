@@ -1,13 +1,9 @@
-#include "spool/kernels/matmul.hpp"
-
+#include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/product/product.hpp"
 #include "spool/kernels/cpu/threads/parallel.hpp"
-#include "spool/kernels/operation_count.hpp"
 
-namespace spool::kernels {
+namespace spool::kernels::cpu {
 namespace {
-
-using namespace cpu;
 
 /// A stack of matrices, as the product sees them.
 struct Stack {
@@ -40,7 +36,6 @@ Tensor matmul(const Tensor& a, const Tensor& b, Transposes transposes) {
   const Index rows = left.rows.count;
   const Index columns = right.columns.count;
   Tensor c = Tensor::uninitialized(stack + Shape{rows, columns}, a.dtype());
-  operation_count += 2 * static_cast<double>(c.size()) * static_cast<double>(left.columns.count);
 
   visit_float("matmul", a.dtype(), [&]<class T>(T) {
     const auto multiply_matrices = [&](Index first, Index count, const Panels<T>& panels) {
@@ -54,8 +49,8 @@ Tensor matmul(const Tensor& a, const Tensor& b, Transposes transposes) {
     };
     if (c.size() == 0) return;
     if (right.shape.size() == 1) {
-      const WeightForm form = transposes.b ? WeightForm::transposed_matrix : WeightForm::matrix;
-      return multiply_matrices(0, stack.size(), prepared<T>(b, form, {}, [&] {
+      const Packing packing = transposes.b ? Packing::transposed_matrix : Packing::matrix;
+      return multiply_matrices(0, stack.size(), prepared<T>(b, packing, {}, [&] {
                                                   return Packed<T>(b.data<T>(), {right.rows},
                                                                    {right.columns});
                                                 })->panels);
@@ -73,4 +68,4 @@ Tensor matmul(const Tensor& a, const Tensor& b, Transposes transposes) {
   return c;
 }
 
-}  // namespace spool::kernels
+}  // namespace spool::kernels::cpu

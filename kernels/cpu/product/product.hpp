@@ -18,15 +18,15 @@ using simd::Panels;
 template <class T>
 Index panel_width();
 
-/// The forms that kernels derive from a weight tensor.
-enum class WeightForm { matrix, transposed_matrix, direct, phases, scatter, winograd, winograd_adjoint };
+/// The ways in which kernels pack a weight tensor.
+enum class Packing { matrix, transposed_matrix, direct, phases, scatter, winograd, winograd_adjoint };
 
-/// What `make` gives, kept with the weights (see Tensor::derived). `details` holds whatever else the form
+/// What `make` gives, cached with the weights (see Tensor::cached). `details` holds whatever else the result
 /// depends on.
 template <class T, class Make>
-auto prepared(const Tensor& weights, WeightForm form, FormKey details, const Make& make) {
-  details.insert(details.end(), {static_cast<Index>(form), panel_width<T>()});
-  return weights.derived(details, make);
+auto prepared(const Tensor& weights, Packing packing, CacheKey details, const Make& make) {
+  details.insert(details.end(), {static_cast<Index>(packing), panel_width<T>()});
+  return weights.cached(details, make);
 }
 
 /// How a packed matrix lies in memory: panel after panel, each with its rows side by side.
@@ -53,7 +53,7 @@ struct Packed {
   Panels<T> panels;
 };
 
-/// A row-major matrix where it lies. Its last row must be readable in whole vectors.
+/// A row-major matrix, used in place. Its last row must be readable in whole vectors.
 template <class T>
 Panels<T> unpacked(const T* data, Index row_step);
 

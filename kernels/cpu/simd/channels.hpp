@@ -33,8 +33,8 @@ struct Normalize {
   T* y;
 };
 
-/// The gradient g at a Normalize's sum: `dy`, where the ReLU lets it pass. That is read from the result
-/// `y` or, if `y` is null, worked out again from `x`.
+/// The gradient g before a Normalize's ReLU: `dy` where the ReLU was open, and else 0. The result `y` tells
+/// where that was; if it is null, it is recomputed from `x`.
 template <class T>
 struct Upstream {
   const T* x;

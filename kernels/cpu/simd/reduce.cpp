@@ -23,7 +23,7 @@ template <Reduction kind, class V>
 HWY_INLINE V combine(V a, V b) {
   if constexpr (kind == Reduction::sum) return a + b;
   if constexpr (kind == Reduction::prod) return a * b;
-  // The bits of a NaN, joined with any others, are still a NaN.
+  // The bitwise OR of a NaN and any number is still a NaN.
   const V nan_in_b = hn::IfThenElseZero(hn::IsNaN(b), b);
   return hn::Or(kind == Reduction::max ? at_least(a, b) : at_most(a, b), nan_in_b);
 }
@@ -87,7 +87,7 @@ void reduce(const Reduce<T>& job) {
     for (Index i = 0; i < count; ++i) y[i] = combine_row<kind>(x + i * rows, rows);
     return;
   }
-  // Narrow rows would leave lanes idle, so `fold` of them are taken for one.
+  // Narrow rows would leave lanes idle, so `fold` of them are treated as one wide row.
   constexpr Index fold = 16;
   constexpr Index narrow = 32;
   const bool folds = stride < narrow && width == stride && rows >= 4 * fold;

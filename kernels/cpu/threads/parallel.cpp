@@ -79,7 +79,7 @@ class alignas(64) Share {
     }
   }
 
-  /// Until the next assign(). If one comes just now and misses the sleeper, other threads do its work.
+  /// Sleeps until the next assign(). If that races with this and the wake-up is lost, others do the work.
   void sleep() {
     asleep_ = true;
     asleep_.wait(true);

@@ -27,4 +27,11 @@ struct MapGradient {
 using PointwiseJob = AnyOf<Map, MapGradient>;
 void run(const PointwiseJob& job);
 
+/// A rough cost of one float32 element in cycles, for parallel_for.
+inline Index cycles_of(Function function) {
+  using enum Function;
+  constexpr std::array cheap{identity, relu, hard_sigmoid, hard_silu, square, negative, abs, clip};
+  return std::ranges::count(cheap, function) > 0 || function >= sign ? 1 : 3;
+}
+
 }  // namespace spool::kernels::cpu::simd

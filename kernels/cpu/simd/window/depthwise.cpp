@@ -60,7 +60,7 @@ template <int Apart, class T>
 HWY_NOINLINE void sweep(const DepthwiseLine<T> job) {
   const Line& line = job.line;
   for (Index first = 0; first < line.outputs; first += tile) {
-    Index outputs[tile];  // those past the end repeat the last, whose own value then stays
+    Index outputs[tile];  // those past the end alias the last, whose own store wins
     SPOOL_UNROLL(m, tile) outputs[m] = std::min(first + m, line.outputs - 1) * line.output_step;
     for_each_vector<T>(line.channels, [&](Index channel, auto count) SPOOL_INLINE {
       Vec<T> sums[tile];

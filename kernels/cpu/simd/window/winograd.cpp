@@ -110,7 +110,7 @@ void transform(const FromPlanes<T> job) {
   const Tiles& all = job.tiles;
   const T* planes = job.planes;
   for (const Tile tile : all.tiles) {
-    Index columns[Size];  // those past the edge repeat the last, whose own value then stays
+    Index columns[Size];  // those past the edge alias the last, whose own store wins
     SPOOL_UNROLL(i, Size) columns[i] = std::min(i, tile.end_column - 1) * all.channels;
     for_each_vector<T>(all.channels, [&](Index channel, auto count) SPOOL_INLINE {
       Vec<T> half[Square ? Size : 1][points];
@@ -183,7 +183,7 @@ void execute(const Repeats<T> job) {
   const auto flag = [&](Index cell, auto count, const auto& has_neighbour) SPOOL_INLINE {
     const T* from = job.x + cell * job.channels;
     const Vec<T> tail = load(from + last, count);
-    // The tail alone settles nearly every cell that differs.
+    // Cells that differ nearly always do so in their last vector, so that is compared first.
     const auto equals = [&](const auto& other) SPOOL_INLINE {
       auto same = hn::Or(spare, tail == other(last));
       if (HWY_LIKELY(!hn::AllTrue(Tag<T>(), same))) return false;

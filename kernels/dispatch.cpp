@@ -1,0 +1,303 @@
+// What every back end shares: each function checks its arguments, and calls the entry of their device.
+
+#include <bit>
+
+#include "spool/kernels/backend.hpp"
+#include "spool/kernels/operation_count.hpp"
+
+namespace spool::kernels {
+namespace {
+
+[[noreturn]] void refuse_mix(std::string_view op, Device a, Device b) {
+  fail(R"({}: the tensors must be on one device; received {} and {}. Move one with to("{}"))", op, a, b,
+       a.is_cpu() ? b : a);
+}
+
+/// The back end of `x`. Those of `others` that are defined must be on its device.
+const Backend& on(std::string_view op, const Tensor& x, const std::same_as<Tensor> auto&... others) {
+  [[maybe_unused]] const auto check = [&](const Tensor& other) {
+    if (other.device() != x.device() && other.defined()) refuse_mix(op, x.device(), other.device());
+  };
+  (check(others), ...);
+  return backend_of(x.device());
+}
+
+/// The same, for a kernel that takes floats only.
+const Backend& on_floats(std::string_view op, const Tensor& x, const auto&... others) {
+  visit_float(op, x.dtype(), [](auto) {});
+  return on(op, x, others...);
+}
+
+/// `x`, to be used with `other`. Numbers, indices and masks on the host follow the tensor that they meet.
+Tensor beside(const Tensor& other, const Tensor& x) {
+  const bool is_small = x.rank() == 0 || !is_float(x.dtype());
+  const bool follows = x.device().is_cpu() && is_small && !x.is_trainable();
+  return follows && !other.device().is_cpu() ? x.copy_to(other.device()) : x;
+}
+
+void require_same_dtype(std::string_view op, const Tensor& a, const Tensor& b) {
+  if (!a.defined() || !b.defined()) fail("{}: an operand is an undefined tensor", op);
+  if (a.dtype() != b.dtype()) {
+    fail("{}: the operands must have one dtype; received {} and {}. Convert one with ops::cast", op,
+         a.dtype(), b.dtype());
+  }
+}
+
+void require_in_range(std::string_view op, const Tensor& indices, const Shape& shape, int axis) {
+  const Tensor host = indices.device().is_cpu() ? indices : indices.copy_to("cpu");
+  std::int32_t lowest = 0;
+  std::int32_t highest = -1;
+  for (const std::int32_t index :
+       std::span(host.data<std::int32_t>(), static_cast<std::size_t>(host.size()))) {
+    lowest = std::min(lowest, index);
+    highest = std::max(highest, index);
+  }
+  if (lowest < -shape[axis] || highest >= shape[axis]) {
+    fail("{}: index {} is out of range for axis {} of shape {}", op,
+         highest >= shape[axis] ? highest : lowest, axis, shape);
+  }
+}
+
+const Tensor& stored(const ConvInput& x) {
+  const Tensor* tensor = std::get_if<Tensor>(&x);
+  return tensor != nullptr ? *tensor : std::get<Normalized>(x).x;
+}
+
+/// Each output takes a multiplication and an addition for each weight of its filter.
+void count_passes(const Conv& conv, int passes) {
+  Index products = conv.channels / conv.groups;
+  for (const WindowAxis& axis : conv.window) products *= axis.size;
+  operation_count += 2.0 * passes * static_cast<double>(products) * static_cast<double>(conv.output.size());
+}
+
+}  // namespace
+
+// Element by element
+
+Tensor binary(std::string_view op, Binary function, const Tensor& a, const Tensor& b) {
+  require_same_dtype(op, a, b);
+  if (function >= Binary::divide && function < Binary::equal) visit_float(op, a.dtype(), [](auto) {});
+  const Shape shape = broadcast_shapes(op, a.shape(), b.shape());
+  const auto run = [&](const Tensor& x1, const Tensor& x2) {
+    return on(op, x1, x2).binary(function, x1, x2, shape);
+  };
+  return a.device() == b.device() ? run(a, b) : run(beside(b, a), beside(a, b));
+}
+
+Tensor where(const Tensor& condition, const Tensor& a, const Tensor& b) {
+  require_same_dtype("where", a, b);
+  const Shape shape =
+      broadcast_shapes("where", condition.shape(), broadcast_shapes("where", a.shape(), b.shape()));
+  const Tensor x1 = beside(condition, beside(b, a));
+  const Tensor x2 = beside(x1, b);
+  const Tensor mask = beside(x1, condition);
+  return on("where", mask, x1, x2).where(mask, x1, x2, shape);
+}
+
+Tensor cast(const Tensor& x, DType dtype) {
+  if (!x.defined()) fail("cast: the input is an undefined tensor");
+  return on("cast", x).cast(x, dtype);
+}
+
+Tensor map(const Pointwise& function, const Tensor& x) {
+  return on_floats(name_of(function.function), x).map(function, x);
+}
+
+Tensor map_gradient(const Pointwise& function, const Tensor& saved, const Tensor& dy) {
+  const Tensor at = beside(dy, saved);
+  return on_floats(name_of(function.function), dy, at).map_gradient(function, at, dy);
+}
+
+// Layout
+
+Tensor transpose(const Tensor& x, const Shape& axes) { return on("transpose", x).transpose(x, axes); }
+Tensor flip(const Tensor& x, const Shape& axes) { return on("flip", x).flip(x, axes); }
+
+Tensor broadcast_to(const Tensor& x, const Shape& shape) {
+  return on("broadcast_to", x).broadcast_to(x, shape);
+}
+
+Tensor slice(const Tensor& x, const Shape& start, const Shape& shape) {
+  if (x.rank() > 0 && shape.slice(1) == x.shape().slice(1)) return x.rows(start[0], shape[0]);
+  return on("slice", x).slice(x, start, shape);
+}
+
+Tensor pad(const Tensor& x, const Shape& start, const Shape& shape, double value) {
+  return on("pad", x).pad(x, start, shape, value);
+}
+
+Tensor concatenate(std::span<const Tensor> parts, int axis, const Shape& shape) {
+  for (const Tensor& part : parts) on("concatenate", parts[0], part);
+  return backend_of(parts[0].device()).concatenate(parts, axis, shape);
+}
+
+Tensor gather(std::string_view op, const Tensor& x, const Tensor& indices, int axis) {
+  require_in_range(op, indices, x.shape(), axis);
+  const Tensor positions = beside(x, indices);
+  return on(op, x, positions).gather(x, positions, axis);
+}
+
+Tensor scatter(const Tensor& values, const Tensor& indices, int axis, Index size) {
+  const Tensor positions = beside(values, indices);
+  return on_floats("scatter", values, positions).scatter(values, positions, axis, size);
+}
+
+// Reductions
+
+Tensor reduce(Reduction reduction, const Tensor& x, const Shape& shape) {
+  return on_floats("reduce", x).reduce(reduction, x, shape);
+}
+
+Tensor arg_reduce(Reduction reduction, const Tensor& x, int axis) {
+  return on("arg_reduce", x).arg_reduce(reduction, x, axis);
+}
+
+Tensor softmax(const Tensor& x, bool logarithm) {
+  return on_floats(logarithm ? "log_softmax" : "softmax", x).softmax(x, logarithm);
+}
+
+Tensor softmax_gradient(const Tensor& y, const Tensor& dy, bool logarithm) {
+  return on_floats("softmax", y, dy).softmax_gradient(y, dy, logarithm);
+}
+
+// Products and windows
+
+Tensor matmul(const Tensor& a, const Tensor& b, Transposes transposes) {
+  Tensor c = on_floats("matmul", a, b).matmul(a, b, transposes);
+  operation_count +=
+      2 * static_cast<double>(c.size()) * static_cast<double>(a.shape()[transposes.a ? -2 : -1]);
+  return c;
+}
+
+ConvResult conv(const Conv& conv, const ConvInput& x, const Tensor& kernel, const ConvEpilogue& epilogue) {
+  count_passes(conv, 1);
+  return on_floats("conv", kernel, stored(x), epilogue.scale, epilogue.bias, epilogue.residual)
+      .conv(conv, x, kernel, epilogue);
+}
+
+ConvGradients conv_backward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const Tensor& dy,
+                            ConvParts<bool> wanted, const ConvPrologue& prologue) {
+  count_passes(conv, (wanted.x ? 1 : 0) + (wanted.kernel ? 1 : 0));
+  return on_floats("conv", dy, stored(x), kernel).conv_backward(conv, x, kernel, dy, wanted, prologue);
+}
+
+Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel) {
+  count_passes(conv, 1);
+  return on_floats("conv_transpose", dy, kernel).conv_transpose(conv, dy, kernel);
+}
+
+Pooled pool(const Pool& pool, const Tensor& x, bool keep_winners) {
+  return on_floats("pool", x).pool(pool, x, keep_winners);
+}
+
+Tensor pool_at(const Pool& pool, const Tensor& x, const Tensor& winners) {
+  return on_floats("pool", x, winners).pool_at(pool, x, winners);
+}
+
+Tensor unpool(const Pool& pool, const Tensor& dy, const Tensor& winners) {
+  return on_floats("pool", dy, winners).unpool(pool, dy, winners);
+}
+
+// Normalization
+
+Moments moments(const Tensor& x) { return on_floats("batch_norm", x).moments(x); }
+
+Normalizer normalizer(const Moments& moments, const Tensor& gamma, const Tensor& beta, double epsilon) {
+  return on_floats("batch_norm", moments.mean, moments.variance, gamma, beta)
+      .normalizer(moments, gamma, beta, epsilon);
+}
+
+Folded fold(const Tensor& bias, const Tensor& gamma, const Tensor& beta, const Moments& moving,
+            double epsilon) {
+  const auto id = [](const Tensor& weight) { return static_cast<Index>(weight.id()); };
+  const CacheKey key{std::bit_cast<Index>(epsilon), id(bias), id(gamma), id(beta), id(moving.mean)};
+  return *moving.variance.cached(key, [&] {
+    // The new bias is what the norm makes of the old one.
+    const Tensor& mean = moving.mean;
+    const Normalizer norm = normalizer(moving, gamma, beta, epsilon);
+    const Tensor old = bias.defined() ? bias : Tensor::full(mean.shape(), 0, mean.dtype(), mean.device());
+    return Folded{norm.scale, normalize({old, norm})};
+  });
+}
+
+void update_moving_average(Tensor& moving, const Tensor& batch, double momentum) {
+  on_floats("batch_norm", moving, batch).update_moving_average(moving, batch, momentum);
+}
+
+Tensor normalize(const Normalized& value, const Tensor& residual) {
+  return on_floats("batch_norm", value.x, value.norm.mean, residual).normalize(value, residual);
+}
+
+BatchNormGradient normalize_backward(const Normalized& value, const Tensor& y, const Tensor& dy) {
+  return on_floats("batch_norm", dy, value.x).normalize_backward(value, y, dy);
+}
+
+Tensor input_gradient(const BatchNormGradient& gradient) {
+  return on_floats("batch_norm", gradient.dy).input_gradient(gradient);
+}
+
+GroupNormalized group_norm(const Grouping& grouping, const Tensor& x, const Tensor& gamma,
+                           const Tensor& beta) {
+  return on_floats("group_norm", x, gamma, beta).group_norm(grouping, x, gamma, beta);
+}
+
+GroupNormGradients group_norm_backward(const Grouping& grouping, const Tensor& x, const Tensor& gamma,
+                                       const Tensor& statistics, const Tensor& dy) {
+  return on_floats("group_norm", x, dy).group_norm_backward(grouping, x, gamma, statistics, dy);
+}
+
+// Images and chance
+
+Tensor resample(const Tensor& images, const Resampling& resampling) {
+  if (images.dtype() != DType::uint8) visit_float("resample", images.dtype(), [](auto) {});
+  return on("resample", images).resample(images, resampling);
+}
+
+Tensor resample_adjoint(const Tensor& pixels, const Resampling& resampling) {
+  return on_floats("resample", pixels).resample_adjoint(pixels, resampling);
+}
+
+Tensor random_uniform(std::uint64_t key, const Shape& shape, DType dtype, double low, double high,
+                      Device device) {
+  visit_float("random", dtype, [](auto) {});
+  return backend_of(device).random_uniform(key, shape, dtype, low, high, device);
+}
+
+Tensor dropout_mask(std::uint64_t key, const Shape& shape, DType dtype, double rate, Device device) {
+  visit_float("dropout", dtype, [](auto) {});
+  return backend_of(device).dropout_mask(key, shape, dtype, rate, device);
+}
+
+// Training
+
+Crossentropy softmax_crossentropy(const Tensor& logits, const Tensor& labels) {
+  const Tensor classes = beside(logits, labels);
+  return on_floats("softmax_crossentropy", logits, classes).softmax_crossentropy(logits, classes);
+}
+
+namespace {
+
+/// The back end of the targets, of which there is at least one.
+const Backend& on_targets(std::span<const UpdateTarget> targets) {
+  const Tensor& first = *targets[0].gradient;
+  for (const UpdateTarget& target : targets) {
+    on_floats("optimizer", *target.gradient, first);
+    if (target.weight != nullptr) on("optimizer", *target.weight, first);
+    for (const Tensor* slot : target.slots) {
+      if (slot != nullptr) on("optimizer", *slot, first);
+    }
+  }
+  return backend_of(first.device());
+}
+
+}  // namespace
+
+void update(const Update& step, std::span<const UpdateTarget> targets) {
+  if (!targets.empty()) on_targets(targets).update(step, targets);
+}
+
+std::vector<double> squared_norms(std::span<const UpdateTarget> targets) {
+  return targets.empty() ? std::vector<double>() : on_targets(targets).squared_norms(targets);
+}
+
+}  // namespace spool::kernels
