@@ -87,10 +87,12 @@ Profile profile(const Model& model, const Tensors& x, const ProfileOptions& opti
   if (options.repeats < 1) fail("profile: repeats must be at least 1; received {}", options.repeats);
   const PauseRecording unseen;
   const Model copy = model.clone();  // since a training pass moves statistics and random streams
-  copy.call(x);                      // builds it
-  Profile best = measure(copy, x, options.training);
+  std::vector<Tensor> batch;
+  for (const Tensor& input : x) batch.push_back(input.to(copy.device()));
+  copy.call(batch);  // builds it
+  Profile best = measure(copy, batch, options.training);
   for (int i = 1; i < options.repeats; ++i) {
-    const Profile next = measure(copy, x, options.training);
+    const Profile next = measure(copy, batch, options.training);
     for (std::size_t step = 0; step < best.steps.size(); ++step) {
       for (const auto pass : {&Profile::Step::forward, &Profile::Step::backward}) {
         double& seconds = (best.steps[step].*pass).seconds;

@@ -5,7 +5,8 @@ namespace spool::passes {
 OpGraph place(OpGraph graph, Device device) {
   graph.device = device;
   for (OpGraph::Value& value : graph.values) {
-    if (value.constant.rank() > 0) value.constant = value.constant.to(device);
+    if (value.constant.rank() > 0 || !value.constant.device().is_cpu())
+      value.constant = value.constant.to(device);
   }
   return graph;
 }

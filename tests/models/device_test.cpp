@@ -2,6 +2,7 @@
 
 #include "spool/spool.hpp"
 #include "support/check.hpp"
+#include "support/op_nodes.hpp"
 #include "support/scratch.hpp"
 #include "support/test_device.hpp"
 
@@ -127,6 +128,26 @@ TEST_CASE("every built-in layer runs on a device without a read by the host") {
     check(merge, {{2, 5}, {2, 5}});
 }
 
+TEST_CASE("every op between layers runs on a device, with its constants") {
+  for (const test::OpNode& node : test::op_nodes()) {
+    CAPTURE(node.keras_class);
+    const Tensor input = Input({4, 6, 3}, {3, node.dtype});
+    const Model model(input, node.op(input));
+    const auto run = [&](Device device) {
+      const Tensor x = node.data().to(device);
+      if (!is_float(x.dtype()) || !is_float(model.output().dtype())) return std::vector{model.to(device)(x)};
+      return everything(model.to(device), {x}, device, true);
+    };
+    const std::vector<Tensor> expected = run("cpu");
+    std::vector<Tensor> actual;
+    CHECK_NOTHROW(actual = run(test_device()));
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      CHECK(actual[i].device() == test_device());
+      CHECK(close(actual[i], expected[i], 1e-5));
+    }
+  }
+}
+
 TEST_CASE("a model moves between devices with its weights and constants") {
   const Model model = residual_network();
   const Tensor x = test::noise({3, 6, 6, 2}, 1);
@@ -159,6 +180,21 @@ TEST_CASE("new weights are made on the default device, or on that of their model
   CHECK(is_on(residual_network(), test_device(1)));
   CHECK(gradcheck(Dense(2), Shape{2, 3}));
   CHECK(Sequential{Flatten()}.device() == test_device(1));
+}
+
+TEST_CASE("array files, images and the profiler work on any device") {
+  const test::ScratchFolder folder;
+  const Tensor host = ops::cast(ops::abs(test::noise({4, 5, 3}, 1)) * 50, DType::uint8);
+  const Tensor x = host.to(test_device());
+  save_npy(folder / "x.npy", x);
+  CHECK(close(load_npy(folder / "x.npy"), host));
+  save_image(folder / "x.png", x);
+  CHECK(close(load_image(folder / "x.png"), host));
+
+  const Model model = residual_network();
+  const Tensor images = test::noise({3, 6, 6, 2}, 1);
+  const std::size_t steps = profile(model, images, {.repeats = 1}).steps.size();
+  CHECK(profile(model.to(test_device()), images, {.repeats = 1}).steps.size() == steps);
 }
 
 TEST_CASE("weights are saved, loaded and set on any device") {
