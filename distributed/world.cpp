@@ -59,8 +59,8 @@ void require_permitted_thread() {
       thread_level() == MPI_THREAD_SINGLE ? "MPI_THREAD_SINGLE" : "MPI_THREAD_FUNNELED");
 }
 
-/// No values travel until all ranks have met and found that they are at the same task. A rank that fails or
-/// ends comes to the same meeting to say so, which is why none waits for ever.
+/// Before any values travel, the ranks meet: they exchange the Task that each is about to do, and check that
+/// it is the same. A rank that fails or ends reports that in the same exchange, so no rank waits for ever.
 class MpiLink : public Replicas::Link {
  public:
   MpiLink() {
@@ -163,10 +163,10 @@ class MpiLink : public Replicas::Link {
  private:
   enum class Outcome { agreed, reported, differed, left };
 
-  /// The meeting. It takes no memory, so a rank that has run out can come.
+  /// Exchanges the tasks. It allocates nothing, so a rank that is out of memory can still report that.
   void attend(Task task, Index floats = 0, Index doubles = 0) noexcept {
     if (outcome_ == Outcome::left) return;
-    // The largest of a number and of its negative tell whether all ranks have the same.
+    // All ranks have the same x if max(x) equals -max(-x), so one MPI_MAX checks it.
     const auto code = static_cast<Index>(task);
     const Index countdown = size_ - rank_;
     std::array<Index, 8> all{code,
@@ -234,9 +234,9 @@ void finalize() {
   if (ended == 0 && is_main_thread()) MPI_Finalize();
 }
 
-/// Starts MPI until the program exits, so that main has shown a caught error by the time the other ranks hear
-/// of it. The thread that starts MPI must also end it. Any but the process's first may be gone by then, so in
-/// its place a thread of spool's own does both.
+/// Starts MPI, and ends it only at exit, so that main can print an error before the launcher kills the ranks.
+/// MPI must end on the thread that started it, and only the main thread is sure to live that long. So if
+/// another thread calls this, a thread of spool's own does both.
 void start_mpi() {
   const auto init = [] {
     int provided = 0;

@@ -36,7 +36,7 @@
   SAME(group_norm) SAME(group_norm_backward)                                      \
   SAME(resample) SAME(resample_adjoint)                                           \
   SAME(random_uniform) SAME(dropout_mask)                                         \
-  SAME(softmax_crossentropy)                                                      \
+  SAME(softmax_crossentropy) SAME(first_outside)                                  \
   SAME(update) SAME(squared_norms)
 // clang-format on
 

@@ -152,6 +152,10 @@ Tensor arg_reduce(Reduction reduction, const Tensor& x, int axis) {
   return on("arg_reduce", x).arg_reduce(reduction, x, axis);
 }
 
+Tensor first_outside(const Tensor& x, const Range& range) {
+  return on("first_outside", x).first_outside(x, range);
+}
+
 Tensor softmax(const Tensor& x, bool logarithm) {
   return on_floats(logarithm ? "log_softmax" : "softmax", x).softmax(x, logarithm);
 }
@@ -296,8 +300,11 @@ void update(const Update& step, std::span<const UpdateTarget> targets) {
   if (!targets.empty()) on_targets(targets).update(step, targets);
 }
 
-std::vector<double> squared_norms(std::span<const UpdateTarget> targets) {
-  return targets.empty() ? std::vector<double>() : on_targets(targets).squared_norms(targets);
+Tensor squared_norms(std::span<const Tensor> tensors) {
+  const auto first = std::ranges::find_if(tensors, &Tensor::defined);
+  if (first == tensors.end()) return Tensor::full({std::ssize(tensors)}, 0, DType::float64);
+  for (const Tensor& tensor : tensors) on("optimizer", *first, tensor);
+  return backend_of(first->device()).squared_norms(tensors);
 }
 
 }  // namespace spool::kernels

@@ -3,7 +3,6 @@
 #include <array>
 #include <limits>
 #include <span>
-#include <vector>
 
 #include "spool/tensor/tensor.hpp"
 
@@ -43,7 +42,7 @@ struct UpdateTarget {
 /// Scales and clips the gradients, decays the weights and applies the rule, in one pass over all targets.
 void update(const Update& step, std::span<const UpdateTarget> targets);
 
-/// The sum of the squares of each target's gradient.
-std::vector<double> squared_norms(std::span<const UpdateTarget> targets);
+/// A float64 list with the sum of the squares of each float tensor, and 0 for an undefined one.
+Tensor squared_norms(std::span<const Tensor> tensors);
 
 }  // namespace spool::kernels

@@ -13,6 +13,16 @@ Tensor reduce(Reduction reduction, const Tensor& x, const Shape& shape);
 /// The int32 position of the first maximum or minimum, or of the first NaN. `axis` is left with size 1.
 Tensor arg_reduce(Reduction reduction, const Tensor& x, int axis);
 
+/// The numbers from `lowest` to `highest`, both included.
+struct Range {
+  double lowest;
+  double highest;
+  bool whole_numbers = false;  ///< Whether only those count
+};
+/// The row-major position of the first element that is NaN or not in `range`, or else -1, as a float64
+/// scalar.
+Tensor first_outside(const Tensor& x, const Range& range);
+
 /// The softmax of the last axis, or its logarithm.
 Tensor softmax(const Tensor& x, bool logarithm);
 /// The gradient of that function's input, from its output `y`.

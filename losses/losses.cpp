@@ -1,7 +1,10 @@
 #include "spool/losses/losses.hpp"
 
+#include <cmath>
+
 #include "spool/autograd/fused.hpp"
 #include "spool/autograd/ops.hpp"
+#include "spool/autograd/readback.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/kernels/crossentropy.hpp"
 #include "spool/losses/targets.hpp"
@@ -10,11 +13,6 @@ namespace spool::losses {
 namespace {
 
 constexpr double epsilon = 1e-7;  // Keras's bound on bare probabilities
-
-Tensor pick(const Tensor& values, const Tensor& labels) {
-  return ops::reshape(ops::take_along_axis(values, labels.view(labels.shape() + Shape{1}), -1),
-                      labels.shape());
-}
 
 Tensor softmax_crossentropy(const Tensor& logits, const Tensor& labels) {
   const auto forward = [&](bool /*tracked*/) { return kernels::softmax_crossentropy(logits, labels); };
@@ -29,14 +27,18 @@ Tensor softmax_crossentropy(const Tensor& logits, const Tensor& labels) {
 void check_probabilities(std::string_view who, const Tensor& y_pred, std::string_view activation) {
   constexpr double slack = 1e-4;
   if (y_pred.size() == 0) return;
-  const double lowest = ops::min(y_pred.detached()).item();
-  const double highest = activation == "sigmoid" ? ops::max(y_pred.detached()).item() : 0;
-  if (lowest < -slack || highest > 1 + slack) {
-    fail(
-        "{}: the predictions must be probabilities; received {:.4g}. End the model in a {}, or set "
-        "from_logits",
-        who, lowest < -slack ? lowest : highest, activation);
-  }
+  const auto require = [&](const Tensor& extreme, double lowest, double highest) {
+    when_read(extreme, [=, name = std::string(who)](std::span<const double> value) {
+      if (value[0] < lowest || value[0] > highest) {
+        fail(
+            "{}: the predictions must be probabilities; received {:.4g}. End the model in a {}, or set "
+            "from_logits",
+            name, value[0], activation);
+      }
+    });
+  };
+  require(ops::min(y_pred.detached()), -slack, INFINITY);
+  if (activation == "sigmoid") require(ops::max(y_pred.detached()), -slack, 1 + slack);
 }
 
 Tensor log_probabilities(std::string_view who, const Tensor& y_pred, bool from_logits) {

@@ -1,9 +1,8 @@
 #include "spool/losses/targets.hpp"
 
-#include <cmath>
-
-#include "spool/autograd/ops/create.hpp"
-#include "spool/autograd/ops/shape.hpp"
+#include "spool/autograd/ops.hpp"
+#include "spool/autograd/readback.hpp"
+#include "spool/kernels/reduce.hpp"
 
 namespace spool::losses {
 namespace {
@@ -18,18 +17,12 @@ bool nearly_fits(const Shape& given, const Shape& wanted) {
   return given.rank() < wanted.rank() ? fits(given + Shape{1}, wanted) : fits(given, wanted + Shape{1});
 }
 
-struct Offender {
-  Index row;
-  std::string value;
-};
-
-template <class Rule>
-std::optional<Offender> first_to_break(const Tensor& y_true, const Rule& rule) {
-  return visit(y_true.dtype(), [&]<class T>(T) -> std::optional<Offender> {
-    const T* begin = y_true.data<T>();
-    const T* found = std::find_if_not(begin, begin + y_true.size(), rule);
-    if (found == begin + y_true.size()) return {};
-    return Offender{(found - begin) / y_true.shape().slice(1).size(), fmt::to_string(*found)};
+/// Such as "row 3 has 7", for the element at `position`.
+std::string row_and_value(const Tensor& y_true, double position) {
+  const auto i = static_cast<Index>(position);
+  const Tensor on_host = y_true.to(Device());
+  return visit(y_true.dtype(), [&]<class T>(T) {
+    return fmt::format("row {} has {}", i / y_true.shape().slice(1).size(), on_host.data<T>()[i]);
   });
 }
 
@@ -40,15 +33,15 @@ bool are_labels(const Tensor& y_true, const Shape& predicted) {
 }
 
 Tensor class_numbers(std::string_view who, const Tensor& y_true, Index classes) {
-  const auto limit = static_cast<double>(classes);
-  const auto is_class = [=](double label) {
-    return label >= 0 && label < limit && label == std::trunc(label);
-  };
-  if (const auto bad = first_to_break(y_true, is_class)) {
-    fail("{}: with {} classes, a label must be a whole number from 0 to {}; row {} has {}", who, classes,
-         classes - 1, bad->row, bad->value);
-  }
-  const Tensor labels = ops::cast(y_true, DType::int32);
+  const kernels::Range range{0, static_cast<double>(classes - 1), true};
+  when_read(kernels::first_outside(y_true, range), [=, name = std::string(who)](std::span<const double> bad) {
+    if (bad[0] < 0) return;
+    fail("{}: with {} classes, a label must be a whole number from 0 to {}; {}", name, classes, classes - 1,
+         row_and_value(y_true, bad[0]));
+  });
+  Tensor labels = ops::cast(y_true, DType::int32);
+  // On a device that error may come later, and until then no kernel may index with a bad label.
+  if (!labels.device().is_cpu()) labels = ops::minimum(ops::maximum(labels, 0), classes - 1);
   return labels.rank() > 1 && labels.shape()[-1] == 1 ? labels.view(labels.shape().slice(0, -1)) : labels;
 }
 
@@ -66,6 +59,12 @@ Tensor labels_for(std::string_view who, const Tensor& y_true, const Shape& predi
       .view((y_true.shape() + Shape{1}).slice(0, predicted.rank() - 1));
 }
 
+// A mask, because take_along_axis would read the labels from a device to check them again.
+Tensor pick(const Tensor& values, const Tensor& labels) {
+  const Tensor is_label = ops::equal(ops::expand_dims(labels, -1), ops::arange(values.shape()[-1]));
+  return ops::sum(ops::where(is_label, values, 0), {.axis = -1});
+}
+
 void check_same_shape(std::string_view who, const Tensor& y_true, const Shape& predicted) {
   if (nearly_fits(y_true.shape(), predicted)) return;
   fail("{}: the targets must have the shape of the predictions, {}; received {}{}", who, predicted,
@@ -75,9 +74,11 @@ void check_same_shape(std::string_view who, const Tensor& y_true, const Shape& p
 
 void check_binary(std::string_view who, const Tensor& y_true, const Shape& predicted) {
   check_same_shape(who, y_true, predicted);
-  if (const auto bad = first_to_break(y_true, [](double target) { return target >= 0 && target <= 1; })) {
-    fail("{}: a target must lie between 0 and 1; row {} has {}", who, bad->row, bad->value);
-  }
+  when_read(kernels::first_outside(y_true, {0, 1}),
+            [=, name = std::string(who)](std::span<const double> bad) {
+              if (bad[0] >= 0)
+                fail("{}: a target must lie between 0 and 1; {}", name, row_and_value(y_true, bad[0]));
+            });
 }
 
 Aligned align(const Tensor& y_true, const Tensor& y_pred) {

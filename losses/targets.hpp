@@ -2,6 +2,8 @@
 
 // How losses and metrics line targets and weights up with predictions. Nothing broadcasts: (N,) against
 // (N, 1) would silently give (N, N). Each error starts with `who`, and a size of None matches any.
+//
+// Values are checked through when_read, so during a step on a device their errors come at its end.
 
 #include <string_view>
 
@@ -18,6 +20,9 @@ Tensor class_numbers(std::string_view who, const Tensor& y_true, Index classes);
 
 /// The same, with one number for each vector along the last axis of the predictions.
 Tensor labels_for(std::string_view who, const Tensor& y_true, const Shape& predicted);
+
+/// The entry of `values` along the last axis for each of those class numbers.
+Tensor pick(const Tensor& values, const Tensor& labels);
 
 /// Refuses targets that differ in shape from the predictions by more than a last axis of size 1.
 void check_same_shape(std::string_view who, const Tensor& y_true, const Shape& predicted);

@@ -2,6 +2,8 @@
 
 // What the built-in metrics share.
 
+#include "spool/autograd/ops/reduce.hpp"
+#include "spool/autograd/readback.hpp"
 #include "spool/metrics/metrics.hpp"
 
 namespace spool::metrics {
@@ -9,10 +11,15 @@ namespace spool::metrics {
 /// `part / whole`, or 0 if there is no whole.
 inline double share(double part, double whole) { return whole == 0 ? 0 : part / whole; }
 
-/// No other threshold can tell probabilities apart in a useful way, so one such as 0 is meant for logits.
+/// Adds `factor` times the sum of `values` to `total`, when that sum reaches the host.
+inline void add_sum(double& total, const Tensor& values, double factor = 1) {
+  when_read(ops::sum(values), [&total, factor](std::span<const double> sum) { total += factor * sum[0]; });
+}
+
+/// Whether a threshold applies to probabilities. Any other, such as 0, applies to logits.
 inline bool is_probability(double threshold) { return threshold > 0 && threshold < 1; }
 
-/// Lists the options of any of them.
+/// Lists the options of any built-in metric.
 template <class Options>
 void list_options(Fields& field, Options& options) {
   field("name", options.name);

@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/kernels/layout.hpp"
+#include "spool/kernels/reduce.hpp"
 #include "spool/losses/targets.hpp"
 #include "spool/metrics/built_in.hpp"
 #include "spool/tensor/names.hpp"
@@ -12,19 +14,16 @@ namespace {
 
 constexpr Index max_thresholds = 1'000'000;
 
-/// Calls `count(position, is_yes, prediction, weight)` for each prediction.
-template <class Count>
-void for_each_prediction(std::string_view name, const Tensor& y_true, const Tensor& y_pred,
-                         const Tensor& sample_weight, const Count& count) {
+/// Whether each target is a yes, in the shape of the predictions.
+Tensor yeses_of(std::string_view name, const Tensor& y_true, const Tensor& y_pred) {
   losses::check_same_shape(name, y_true, y_pred.shape());
-  const std::vector<double> targets = y_true.to_vector();
-  const std::vector<double> predictions = y_pred.to_vector();
-  const std::vector<double> weights = sample_weight.defined()
-                                          ? losses::weights_for(name, sample_weight, y_pred).to_vector()
-                                          : std::vector{1.0};
-  for (std::size_t i = 0; i < predictions.size(); ++i) {
-    count(i, targets[i] != 0, predictions[i], weights[i / (predictions.size() / weights.size())]);
-  }
+  return ops::not_equal(y_true.view(y_pred.shape()), 0);
+}
+
+/// What the predictions count for, as float64 that broadcasts to their shape.
+Tensor weights_of(std::string_view name, const Tensor& y_pred, const Tensor& sample_weight) {
+  if (!sample_weight.defined()) return Tensor::full({}, 1, DType::float64, y_pred.device());
+  return ops::cast(losses::weights_for(name, sample_weight, y_pred), DType::float64);
 }
 
 /// The true yeses, as a share of all that were predicted or, for recall, of all that there are.
@@ -49,14 +48,12 @@ class TrueShare : public Formula {
     if (class_id_ && (*class_id_ < 0 || *class_id_ >= classes)) {
       fail("{}: class_id must lie between 0 and {}; received {}", name, classes - 1, *class_id_);
     }
-    // Rounded as the predictions are, so that one equal to the threshold is not above it.
-    const double threshold = Tensor::full({}, threshold_, y_pred.dtype()).item();
-    for_each_prediction(name, y_true, y_pred, sample_weight,
-                        [&](std::size_t position, bool is_yes, double prediction, double weight) {
-                          if (class_id_ && static_cast<Index>(position) % classes != *class_id_) return;
-                          if (is_yes && prediction > threshold) totals[0] += weight;
-                          if (recall_ ? is_yes : prediction > threshold) totals[1] += weight;
-                        });
+    const Tensor is_yes = yeses_of(name, y_true, y_pred);
+    const Tensor says_yes = y_pred > threshold_;
+    Tensor weights = weights_of(name, y_pred, sample_weight);
+    if (class_id_) weights = ops::where(ops::equal(ops::arange(classes), *class_id_), weights, 0);
+    add_sum(totals[0], ops::where(ops::logical_and(is_yes, says_yes), weights, 0));
+    add_sum(totals[1], ops::where(recall_ ? is_yes : says_yes, weights, 0));
   }
 
  private:
@@ -85,18 +82,21 @@ class Area : public Formula {
   void add(std::span<double> totals, std::string_view name, const Tensor& y_true, const Tensor& y_pred,
            const Tensor& sample_weight) const override {
     const auto buckets = static_cast<double>(options_.num_thresholds - 1);
-    const Tensor scaled = (options_.from_logits ? ops::sigmoid(y_pred) : y_pred) * buckets;
-    for (const double place : scaled.to_vector()) {
-      if (!(place > -1 && place < buckets + 1)) {
-        fail("{}: the predictions must be probabilities; received {:.4g}. For logits, set from_logits", name,
-             place / buckets);
-      }
-    }
-    const auto count = [&](std::size_t /*position*/, bool is_yes, double place, double weight) {
-      const auto bucket = static_cast<std::size_t>(std::clamp(std::ceil(place), 1.0, buckets)) - 1;
-      totals[2 * bucket + std::size_t{is_yes}] += weight;
-    };
-    for_each_prediction(name, y_true, scaled, sample_weight, count);
+    const Tensor places = (options_.from_logits ? ops::sigmoid(y_pred) : y_pred) * buckets;
+    // Rounding may leave a probability outside [0, 1], but by less than a bucket.
+    const kernels::Range range{std::nextafter(-1.0, 0), std::nextafter(buckets + 1, 0)};
+    when_read(kernels::first_outside(places, range), [=](std::span<const double> bad) {
+      if (bad[0] < 0) return;
+      fail("{}: the predictions must be probabilities; received {:.4g}. For logits, set from_logits", name,
+           places.to_vector()[static_cast<std::size_t>(bad[0])] / buckets);
+    });
+    const Tensor bucket = ops::cast(ops::clip(ops::ceil(places), 1, buckets) - 1, DType::int32);
+    const Tensor bins = bucket * 2 + ops::cast(yeses_of(name, y_true, y_pred), DType::int32);
+    const Tensor weights = ops::broadcast_to(weights_of(name, y_pred, sample_weight), y_pred.shape());
+    when_read(kernels::scatter(weights.view({bins.size()}), bins.view({bins.size()}), 0, std::ssize(totals)),
+              [totals](std::span<const double> counts) {
+                std::ranges::transform(totals, counts, totals.begin(), std::plus());
+              });
   }
 
   double result(std::span<const double> totals) const override {

@@ -31,16 +31,18 @@ class Mean : public Formula {
   void add(std::span<double> totals, Name name, const Tensor& y_true, const Tensor& y_pred,
            const Tensor& sample_weight) const override {
     Tensor values = values_(name, y_true, y_pred);
-    double mean_weight = 1;
+    const auto samples = static_cast<double>(y_pred.shape()[0]);
     if (sample_weight.defined()) {
       values = ops::cast(values, y_pred.dtype());
       const Tensor weights = losses::weights_for(name, sample_weight, values);
       values *= weights;
-      mean_weight = ops::mean(weights).item();
+      add_sum(totals[1], weights, share(samples, static_cast<double>(weights.size())));
+    } else {
+      totals[1] += samples;
     }
-    const auto samples = static_cast<double>(y_pred.shape()[0]);
-    totals[0] += ops::sum(values).item() * share(samples, static_cast<double>(values.size()));
-    totals[1] += mean_weight * samples;
+    // A sum of integers would read the host, to see whether it overflowed.
+    if (!is_float(values.dtype())) values = ops::cast(values, DType::float64);
+    add_sum(totals[0], values, share(samples, static_cast<double>(values.size())));
   }
 
  private:
@@ -107,12 +109,14 @@ struct AnyAccuracy : Mean {
 };
 
 Tensor top_k_matches(Name name, const Tensor& y_true, const Tensor& y_pred, Targets targets, Index k) {
-  const Tensor classes = ops::expand_dims(true_classes(name, y_true, y_pred, targets), -1);
-  const Tensor own = ops::take_along_axis(y_pred, classes, -1);
-  const Tensor loses_ties = ops::arange(y_pred.shape()[-1]) >= classes;  // as in argmax, the first wins
+  const Tensor classes = true_classes(name, y_true, y_pred, targets);
+  const Tensor own = ops::expand_dims(losses::pick(y_pred, classes), -1);
+  // As in argmax, the first of equals wins.
+  const Tensor loses_ties = ops::arange(y_pred.shape()[-1]) >= ops::expand_dims(classes, -1);
   // Counting the target and the classes behind it, rather than those ahead, makes a NaN lose.
-  const Tensor beaten = ops::sum(ops::where(loses_ties, y_pred <= own, y_pred < own), {.axis = -1});
-  return beaten > std::max<Index>(0, y_pred.shape()[-1] - k);
+  const Tensor is_beaten = ops::where(loses_ties, y_pred <= own, y_pred < own);
+  return ops::sum(ops::cast(is_beaten, DType::float64), {.axis = -1}) >
+         std::max<Index>(0, y_pred.shape()[-1] - k);
 }
 
 Metric top_k(Name class_name, const TopKOptions& options, Targets targets) {

@@ -60,6 +60,14 @@ Metric::Metric(FormulaPointer formula, std::string name, Config config)
       config_(std::move(config)),
       totals_(formula_->total_count()) {}
 
+void Metric::update_state(const Tensor& y_true, const Tensor& y_pred, const Tensor& sample_weight) {
+  std::vector<double> totals = totals_;
+  Readback readback;
+  add_to(totals, y_true, y_pred, sample_weight);
+  readback.finish();
+  std::ranges::copy(totals, totals_.begin());
+}
+
 void Metric::add_to(std::span<double> totals, const Tensor& y_true, const Tensor& y_pred,
                     const Tensor& sample_weight) const {
   if (!y_true.defined() || !y_pred.defined() || y_pred.rank() == 0 || !is_float(y_pred.dtype())) {

@@ -20,7 +20,8 @@ class Formula {
   virtual ~Formula() = default;
 
   virtual std::size_t total_count() const = 0;
-  /// Adds a batch. `sample_weight` may be undefined. An error starts with `name`.
+  /// Adds a batch. `sample_weight` may be undefined. An error starts with `name`. On a device, pass the
+  /// batch's sums to when_read and add them there: they then share the one read of the step.
   virtual void add(std::span<double> totals, std::string_view name, const Tensor& y_true,
                    const Tensor& y_pred, const Tensor& sample_weight) const = 0;
   virtual double result(std::span<const double> totals) const = 0;
@@ -63,10 +64,9 @@ class Metric {
   /// Your own formula. `config` is what a saved model holds in its place.
   Metric(FormulaPointer formula, std::string name, Config config = keras_function("custom_metric"));
 
-  void update_state(const Tensor& y_true, const Tensor& y_pred, const Tensor& sample_weight = {}) {
-    add_to(totals_, y_true, y_pred, sample_weight);
-  }
-  /// The same for totals that are kept elsewhere.
+  /// Adds a batch. One that is refused changes nothing.
+  void update_state(const Tensor& y_true, const Tensor& y_pred, const Tensor& sample_weight = {});
+  /// Adds a batch to totals that are kept elsewhere. Under a Readback, they may change until it finishes.
   void add_to(std::span<double> totals, const Tensor& y_true, const Tensor& y_pred,
               const Tensor& sample_weight) const;
   /// Over all batches since reset_state(); 0 if there were none.

@@ -75,11 +75,6 @@ std::vector<Tensor> Model::call_for_logits(const std::vector<Tensor>& inputs,
   return detail::in_layer(base(), [&] { return network().run(inputs, options.training == true, true); });
 }
 
-const Model& Model::to(Device device) const {
-  network().move_to(device);
-  return *this;
-}
-
 Device Model::device() const { return network().device(); }
 bool Model::is_samplewise() const { return network().is_samplewise(); }
 void Model::set_fusion(bool enabled) const { network().set_fusion(enabled); }

@@ -155,10 +155,17 @@ Adadelta::Adadelta(const AdadeltaOptions& options)
 struct Optimizer::State : Recipe {
   /// What is kept for one weight.
   struct Record {
-    Variable weight;  // Holding it keeps its identity from passing to another
+    Variable weight;  // Held, so that no later variable can have the same identity()
     std::array<Variable, kernels::max_slots> slots{};
     bool decays = true;
     Index last_call = 0;
+
+    Record& follow_weight() {
+      for (const Variable& slot : slots) {
+        if (slot.defined()) slot.move_to(weight.device());
+      }
+      return *this;
+    }
   };
 
   Variable iterations{Tensor::full({}, 0, DType::int32), {.trainable = false, .name = "iteration"}};
@@ -168,33 +175,27 @@ struct Optimizer::State : Recipe {
   Config initial_config{};
 
   Record& record_of(const Variable& weight) {
-    if (const auto found = records.find(weight.identity()); found != records.end()) return found->second;
+    if (const auto found = records.find(weight.identity()); found != records.end())
+      return found->second.follow_weight();
     if (!weight.defined() || !is_float(weight.dtype()))
       fail("{}: a weight must be a float32 or float64 variable", class_name);
     Record record{weight};
     for (const SlotGroup& group : groups) {
       for (const std::size_t slot : group) {
         record.slots[slot] =
-            Variable(Tensor::full(weight.shape(), initial_slot_value, weight.dtype()),
+            Variable(Tensor::full(weight.shape(), initial_slot_value, weight.dtype(), weight.device()),
                      {.trainable = false, .name = fmt::format("{}_slot_{}", weight.name(), slot)});
       }
     }
     return records.emplace(weight.identity(), std::move(record)).first->second;
   }
 
-  /// Refuses gradients that would spoil the weights, and scales the others to the limit on their norm.
-  void screen(std::span<kernels::UpdateTarget> targets, std::span<Record* const> owners) const {
-    const std::vector<double> squares = kernels::squared_norms(targets);
-    const double total = std::accumulate(squares.begin(), squares.end(), 0.0);
-    for (std::size_t i = 0; i < targets.size(); ++i) {
-      if (std::isnan(squares[i]) || (std::isinf(squares[i]) && std::isinf(update.clip))) {
-        fail(
-            R"({}: the gradient of "{}" holds {}, so no weight was changed. Lower the learning rate, or look )"
-            "for a root or logarithm of 0",
-            class_name, owners[i]->weight.name(), std::isnan(squares[i]) ? "NaN" : "an infinity");
-      }
-      if (clipnorm) targets[i].gradient_scale = std::min(1.0, *clipnorm / std::sqrt(squares[i]));
-      if (global_clipnorm) targets[i].gradient_scale = std::min(1.0, *global_clipnorm / std::sqrt(total));
+  /// Refuses a gradient that would spoil its weight, from the sum of its squares.
+  void require_finite(double squared_norm, const Variable& weight) const {
+    if (std::isnan(squared_norm) || (std::isinf(squared_norm) && std::isinf(update.clip))) {
+      fail(R"({}: the gradient of "{}" holds {}, so no weight was changed. Lower the learning rate, or look )"
+           "for a root or logarithm of 0",
+           class_name, weight.name(), std::isnan(squared_norm) ? "NaN" : "an infinity");
     }
   }
 
@@ -215,7 +216,8 @@ Optimizer::Optimizer(Recipe recipe) : state_(std::make_shared<State>(State{std::
   state_->initial_config = to_config(*this);
 }
 
-void Optimizer::apply(const std::vector<Tensor>& gradients, const std::vector<Variable>& weights) const {
+void Optimizer::apply(const std::vector<Tensor>& gradients, const std::vector<Variable>& weights,
+                      std::vector<double> squared_norms) const {
   const std::string_view who = state_->class_name;
   if (gradients.size() != weights.size())
     fail("{}: needs one gradient for each of the {} weights; received {}", who, weights.size(),
@@ -235,12 +237,24 @@ void Optimizer::apply(const std::vector<Tensor>& gradients, const std::vector<Va
       fail(R"({}: the gradient of "{}" must be {} of shape {}; received {} of shape {})", who, weight.name(),
            weight.dtype(), weight.shape(), gradient.dtype(), gradient.shape());
     }
+    if (gradient.device() != weight.device())
+      fail(R"({}: "{}" is on {}, but its gradient is on {})", who, weight.name(), weight.device(),
+           gradient.device());
     if (std::exchange(record.last_call, call) == call)
       fail(R"({}: the weight "{}" is listed twice)", who, weight.name());
     targets.push_back({.gradient = &gradient});
     records.push_back(&record);
   }
-  state_->screen(targets, records);
+
+  if (squared_norms.size() != gradients.size()) squared_norms = kernels::squared_norms(gradients).to_vector();
+  const double total = std::accumulate(squared_norms.begin(), squared_norms.end(), 0.0);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    const double own = squared_norms.data()[targets[i].gradient - gradients.data()];
+    state_->require_finite(own, records[i]->weight);
+    if (state_->clipnorm) targets[i].gradient_scale = std::min(1.0, *state_->clipnorm / std::sqrt(own));
+    if (state_->global_clipnorm)
+      targets[i].gradient_scale = std::min(1.0, *state_->global_clipnorm / std::sqrt(total));
+  }
 
   const Index step = iterations();
   if (step < 0 || step == std::numeric_limits<std::int32_t>::max())
@@ -283,6 +297,10 @@ void Optimizer::set_learning_rate(double rate) const {
 
 void Optimizer::exclude_from_weight_decay(const std::vector<Variable>& weights) const {
   for (const Variable& weight : weights) state_->record_of(weight).decays = false;
+}
+
+void Optimizer::follow_weights() const {
+  for (auto& [identity, record] : state_->records) record.follow_weight();
 }
 
 std::vector<Variable> Optimizer::variables(const std::vector<Variable>& weights) const {

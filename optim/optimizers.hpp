@@ -32,7 +32,11 @@ class Optimizer {
   /// unless `clipvalue` is set, an infinity is an error, and then nothing changes.
   ///
   /// Weights change in place, unless a tape or a Tensor still holds their value: then they are copied first.
-  void apply(const std::vector<Tensor>& gradients, const std::vector<Variable>& weights) const;
+  ///
+  /// The check needs the sum of the squares of each gradient. A caller that has fetched those from a device
+  /// together with other values passes them as `squared_norms`, and then this reads nothing from it.
+  void apply(const std::vector<Tensor>& gradients, const std::vector<Variable>& weights,
+             std::vector<double> squared_norms = {}) const;
 
   /// The steps taken so far.
   Index iterations() const;
@@ -44,9 +48,12 @@ class Optimizer {
 
   /// The state that goes with `weights`, in Keras's order: the step count, the learning rate unless it is a
   /// schedule, then the moments. Those of a weight that has had no step yet are made now.
+  /// The count and the rate are on the host, and the moments on the device of their weight.
   std::vector<Variable> variables(const std::vector<Variable>& weights) const;
-  /// Whether `state`, which has the shapes of variables(), has the signs that this kind of optimizer leaves
-  /// and no other does: a mean of gradients has negative entries, and a mean of their squares has none.
+  /// Moves the moments of weights that have moved to another device now, rather than at their next use.
+  void follow_weights() const;
+  /// Whether `state`, which has the shapes of variables(), could be this kind of optimizer's, judged by its
+  /// signs: a mean of gradients has negative entries, and a mean of their squares has none.
   bool could_have_made(const std::vector<Tensor>& state) const;
 
   /// The rate or schedule, and all the settings, as they were before any set_learning_rate.

@@ -41,6 +41,14 @@ Dataset checked_dataset(const Model& model, const Batch& samples) {
   return Dataset::from_batch(samples);
 }
 
+Batch on_device_of(const Model& model, Batch batch) {
+  const Device device = model.device();
+  for (Tensor& x : batch.x) x = x.to(device);
+  for (Tensor& y : batch.y) y = y.to(device);
+  batch.sample_weight = batch.sample_weight.to(device);
+  return batch;
+}
+
 std::function<Batch(Batch)> class_weigher(const Model& model, const std::map<int, double>& class_weight) {
   if (model.outputs().size() != 1 || model.output_shape()[-1] == None) {
     fail(
@@ -63,11 +71,12 @@ std::function<Batch(Batch)> class_weigher(const Model& model, const std::map<int
 
   return [model, output, classes, table = Tensor({classes}, weights)](Batch batch) {
     check_target_count(model, batch.y, 1);
-    const Tensor& y = batch.y[0];
+    const Tensor y = batch.y[0].to(Device());
     const bool one_hot = y.rank() == output.rank() && y.rank() > 1 && y.shape()[-1] > 1;
     Tensor each = ops::take(
         table, losses::class_numbers("class_weight", one_hot ? ops::argmax(y, {.axis = -1}) : y, classes));
-    if (batch.sample_weight.defined()) each *= losses::weights_for("class_weight", batch.sample_weight, each);
+    if (batch.sample_weight.defined())
+      each *= losses::weights_for("class_weight", batch.sample_weight.to(Device()), each);
     batch.sample_weight = each;
     return batch;
   };

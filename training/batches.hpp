@@ -19,6 +19,9 @@ void check_target_count(const Model& model, const std::vector<Tensor>& y, std::s
 /// samples, and not later with its row in a batch.
 Dataset checked_dataset(const Model& model, const Batch& samples);
 
+/// The batch on the model's device.
+Batch on_device_of(const Model& model, Batch batch);
+
 /// Gives a batch the sample weights of its classes, times any that it has.
 std::function<Batch(Batch)> class_weigher(const Model& model, const std::map<int, double>& class_weight);
 

@@ -3,6 +3,8 @@
 #include <map>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/autograd/readback.hpp"
+#include "spool/models/network.hpp"
 #include "spool/training/batches.hpp"
 
 namespace spool {
@@ -119,10 +121,15 @@ Scores Compiled::score(const Model& model, const Batch& batch, const Share& shar
 }
 
 void Compiled::add(Totals& sums, const Model& model, const Batch& batch, const Scores& scores) const {
+  const auto add_loss = [&](const Tensor& loss, double& sum) {
+    when_read(loss, [&sum, samples = scores.batch_size](std::span<const double> mean) {
+      sum += samples * mean[0];
+    });
+  };
   sums[samples_at] += static_cast<double>(batch.size());
-  sums[loss_at] += scores.batch_size * scores.total.item();
+  add_loss(scores.total, sums[loss_at]);
   for (std::size_t i = 0; i < loss_names_.size(); ++i) {
-    if (!loss_names_[i].empty()) sums[outputs_at + i] += scores.batch_size * scores.losses[i].item();
+    if (!loss_names_[i].empty()) add_loss(scores.losses[i], sums[outputs_at + i]);
   }
   std::vector<Tensor> predictions(scores.logits.size());
   for (const LoggedMetric& each : metrics_) {
@@ -164,6 +171,12 @@ void Model::compile(const CompileOptions& options) const {
   if (options.loss.empty())
     fail(R"(compile: a loss is needed, such as .loss = "sparse_categorical_crossentropy")");
   compiled() = std::make_shared<Compiled>(*this, options);
+}
+
+const Model& Model::to(Device device) const {
+  network().move_to(device);
+  if (compiled()) optimizer().follow_weights();
+  return *this;
 }
 
 optim::Optimizer Model::optimizer() const { return Compiled::of(*this, "optimizer")->options.optimizer; }

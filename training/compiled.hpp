@@ -38,7 +38,7 @@ struct Compiled {
 
   /// Runs the model and its losses on this replica's part of a batch, which must not be empty.
   Scores score(const Model& model, const Batch& batch, const Share& share, bool training) const;
-  /// Adds the batch's losses and metrics to `sums`.
+  /// Adds the batch's losses and metrics to `sums`. Under a Readback, they may change until it finishes.
   void add(Totals& sums, const Model& model, const Batch& batch, const Scores& scores) const;
   Logs logs(const Totals& sums) const;
   Logs logs() const { return logs(totals); }

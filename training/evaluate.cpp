@@ -1,3 +1,4 @@
+#include "spool/autograd/readback.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/models/options/saved_state.hpp"
 #include "spool/training/loops.hpp"
@@ -28,11 +29,14 @@ Logs evaluate_batches(const Model& model, Epoch parts, std::optional<Index> step
   const PauseRecording unseen;
   Totals totals(compiled->totals.size());
   Index step = 0;
-  for (const Batch& batch : parts) {
+  for (const Batch& part : parts) {
     const auto add_batch = [&] {
-      const Share share(batch, replicas);
-      if (share.of_samples > 0)
-        compiled->add(totals, model, batch, compiled->score(model, batch, share, false));
+      const Share share(part, replicas);
+      if (share.of_samples == 0) return;
+      const Batch batch = on_device_of(model, part);
+      Readback readback;
+      compiled->add(totals, model, batch, compiled->score(model, batch, share, false));
+      readback.finish();
     };
     in_context([&] { return fmt::format("step {}", step + 1); }, add_batch);
     progress.advance(compiled->logs(totals));

@@ -13,12 +13,15 @@ void require_one_output(const Model& model) {
   }
 }
 
-std::vector<Tensor> predict_rows(const Model& model, const Tensors& x, Index first, Index count) {
+/// The outputs for some rows, on the host.
+std::vector<Tensor> predict_rows(const Model& model, Device device, const Tensors& x, Index first,
+                                 Index count) {
   std::vector<Tensor> inputs;
   inputs.reserve(x.size());
-  for (const Tensor& input : x) inputs.push_back(input.rows(first, count));
+  for (const Tensor& input : x) inputs.push_back(input.rows(first, count).to(device));
   std::vector<Tensor> outputs = model.call(inputs, {.training = false});
-  for (const Tensor& output : outputs) {
+  for (Tensor& output : outputs) {
+    if (!output.device().is_cpu()) output = output.to(Device());
     if (output.rank() == 0 || output.shape()[0] != count) {
       fail("an output must have a row for each of the batch's {} samples; it has shape {}", count,
            output.shape());
@@ -50,7 +53,7 @@ Index largest_value(const Graph& graph) {
 }
 
 /// How many samples a thread takes through the whole model: as many as stay in its cache, or enough to
-/// make reading the largest weight worth while. The thread count has no say, so it changes no result.
+/// make reading the largest weight worth while. It ignores the thread count, so that results do too.
 Index samples_together(const Model& model, const Tensors& x, Index batch_size) {
   constexpr Index cached_elements = 64 << 10;
   Index room = cached_elements;
@@ -70,8 +73,9 @@ std::vector<Tensor> predict_tensors(const Model& model, const Tensors& x, const 
   samples = std::min(samples, steps * batch_size);
 
   Progress progress(options.verbose, "Predict", steps);
-  if (!model.built()) predict_rows(model, x, 0, 1);
-  const bool side_by_side = model.is_samplewise();
+  const Device device = model.device();
+  if (!model.built()) predict_rows(model, device, x, 0, 1);
+  const bool side_by_side = device.is_cpu() && model.is_samplewise();
   const Index together = side_by_side ? samples_together(model, x, batch_size) : batch_size;
   const Index tasks = ceil_div(samples, together);
   const Index wave = side_by_side ? 16 * num_threads() : 1;
@@ -82,7 +86,7 @@ std::vector<Tensor> predict_tensors(const Model& model, const Tensors& x, const 
     Index first = first_task * together;
     const auto predict_part = [&](Index i) {
       const Index start = first + i * together;
-      parts.data()[i] = predict_rows(model, x, start, std::min(together, samples - start));
+      parts.data()[i] = predict_rows(model, device, x, start, std::min(together, samples - start));
     };
     side_by_side ? kernels::for_each_task(std::ssize(parts), predict_part) : predict_part(0);
 

@@ -18,7 +18,7 @@ std::string duration_text(double seconds) {
   return seconds >= 1e-3 ? fmt::format("{:.0f}ms", seconds * 1e3) : fmt::format("{:.0f}us", seconds * 1e6);
 }
 
-/// A line that wrapped could not be erased.
+/// The bar must fit in this, since a line that wraps cannot be erased.
 std::size_t terminal_width() {
   winsize size{};
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;

@@ -1,11 +1,12 @@
-// One batch of training or testing.
+// One batch of training or testing. A step on a device reads from it once, just before the update.
 
 #include <cmath>
 
-#include "spool/autograd/ops/arithmetic.hpp"
-#include "spool/autograd/ops/create.hpp"
+#include "spool/autograd/ops.hpp"
+#include "spool/autograd/readback.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/autograd/tape.hpp"
+#include "spool/kernels/optimizer.hpp"
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/training/batches.hpp"
 #include "spool/training/cut_weights.hpp"
@@ -49,19 +50,30 @@ void check_trainable(const Model& model, const Compiled& compiled, const std::ve
   }
 }
 
-void require_finite(const Tensor& loss, const Statistics& statistics) {
-  const auto is_finite = [](double value) { return std::isfinite(value); };
-  if (!is_finite(loss.item())) {
+void require_finite(const Tensor& loss) {
+  when_read(loss, [](std::span<const double> value) {
+    if (std::isfinite(value[0])) return;
     fail("the loss is {}, so no weight was changed. Look for NaN in the data, or lower the learning rate",
-         std::isnan(loss.item()) ? "NaN" : "infinite");
+         std::isnan(value[0]) ? "NaN" : "infinite");
+  });
+}
+
+void require_finite(const Statistics& statistics) {
+  std::vector<Tensor> values(statistics.variables.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (statistics.has_changed(i) && is_float(statistics.variables[i].dtype()))
+      values[i] = statistics.variables[i];
   }
-  for (std::size_t i = 0; i < statistics.variables.size(); ++i) {
-    const Variable& statistic = statistics.variables[i];
-    if (statistics.has_changed(i) && !std::ranges::all_of(statistic.value().to_vector(), is_finite)) {
+  if (std::ranges::none_of(values, &Tensor::defined)) return;
+  // One kernel takes the norms of all. A norm can also overflow, so the elements have the last word.
+  when_read(kernels::squared_norms(values), [&statistics](std::span<const double> norms) {
+    for (std::size_t i = 0; i < norms.size(); ++i) {
+      const Variable& statistic = statistics.variables[i];
+      if (std::isfinite(norms[i]) || ops::min(ops::isfinite(statistic)).item() == 1) continue;
       fail(R"("{}" would become NaN or infinite, so no weight was changed. Rescale the inputs)",
            statistic.name());
     }
-  }
+  });
 }
 
 /// The weights that may be cut off from the loss, and that refuse_cut_weights has not yet seen: those with no
@@ -129,33 +141,43 @@ void merge(const Replicas& replicas, const Share& share, const optim::Optimizer&
 
 }  // namespace
 
-Logs Model::train_step(const Batch& batch, const Replicas& replicas) const {
+Logs Model::train_step(const Batch& part, const Replicas& replicas) const {
   const std::shared_ptr<Compiled> compiled = Compiled::of(*this, "train_step");
   const optim::Optimizer& optimizer = compiled->options.optimizer;
   const PauseRecording unseen;
-  build_for(*this, batch);
+  build_for(*this, part);
   const std::vector<Variable> weights = trainable_weights();
   check_trainable(*this, *compiled, weights);
-  const Share share(batch, replicas);
+  const Share share(part, replicas);
 
   Statistics statistics(*this);
   // The replicas' totals are added up, so only one of them starts from those of the earlier steps.
   Totals totals = replicas.rank() == 0 ? compiled->totals : Totals(compiled->totals.size());
   std::vector<Tensor> gradients(weights.size());
+  std::vector<double> norms;
+  Readback readback;
   if (share.of_samples > 0) {
+    const Batch batch = on_device_of(*this, part);
     GradientTape tape;  // It ends with this block, so the optimizer can overwrite the weights in place
     const Scores scores = compiled->score(*this, batch, share, true);
     if (!weights.empty()) gradients = backpropagate(tape, scores, weights, *this, batch);
-    require_finite(scores.total, statistics);
+    require_finite(scores.total);
+    require_finite(statistics);
     compiled->add(totals, *this, batch, scores);
   }
   for (std::size_t i = 0; i < weights.size(); ++i) {
     if (!gradients[i].defined()) gradients[i] = ops::zeros_like(weights[i]);
   }
-  if (replicas.size() > 1) merge(replicas, share, optimizer, statistics, totals, gradients);
+  if (replicas.size() > 1) {
+    readback.finish();  // Replicas exchange their values on the host
+    merge(replicas, share, optimizer, statistics, totals, gradients);
+  }
+  when_read(kernels::squared_norms(gradients),
+            [&](std::span<const double> read) { norms.assign(read.begin(), read.end()); });
+  readback.finish();
 
   Logs logs = compiled->logs(totals);
-  optimizer.apply(gradients, weights);  // The last thing that can fail
+  optimizer.apply(gradients, weights, std::move(norms));  // The last thing that can fail
   statistics.keep();
   compiled->totals.swap(totals);
   return logs;

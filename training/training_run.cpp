@@ -62,9 +62,9 @@ void list_history(SavedState& state, History& history) {
 
 }  // namespace
 
-TrainingRun::TrainingRun(Model trained, const FitOptions& given, Dataset data, const Batch* tensors,
+TrainingRun::TrainingRun(Model trained, const FitOptions& given, const Dataset& data, const Batch* tensors,
                          const std::optional<Dataset>& split_off)
-    : model(std::move(trained)), options(given), samples(tensors), data_(std::move(data)) {
+    : model(std::move(trained)), options(given), samples(tensors), data_(data) {
   check_options(options);
   data_ = in_batches(data_, options.batch_size);
   if (data_.steps() == 0) fail("there are not enough samples for one batch");

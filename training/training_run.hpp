@@ -12,7 +12,7 @@ namespace spool {
 struct TrainingRun {
   /// `tensors` are those that `data` was made from, if any. `split_off` is what validation_split cut from
   /// them.
-  TrainingRun(Model trained, const FitOptions& given, Dataset data, const Batch* tensors = nullptr,
+  TrainingRun(Model trained, const FitOptions& given, const Dataset& data, const Batch* tensors = nullptr,
               const std::optional<Dataset>& split_off = {});
   ~TrainingRun();
   TrainingRun(const TrainingRun&) = delete;

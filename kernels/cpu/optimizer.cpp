@@ -15,15 +15,18 @@ struct Piece {
   Index size;
 };
 
-/// The first part of every target, then the second, and so on. A thread's share of the list is then the
-/// same rows of each weight whose gradient it has just computed, and which it will pack next.
-std::vector<Piece> cut(std::span<const UpdateTarget> targets) {
+const Tensor& gradient_of(const Tensor& gradient) { return gradient; }
+const Tensor& gradient_of(const UpdateTarget& target) { return *target.gradient; }
+
+/// Lists the first part of every target, then the second part of each, and so on. So each thread gets the
+/// rows whose gradient it has just computed, and still has in its cache.
+std::vector<Piece> cut(const auto& targets) {
   constexpr Index parts = 16;
   std::vector<Piece> pieces;
   pieces.reserve(4 * targets.size());
   for (Index part = 0; part < parts; ++part) {
     for (std::size_t i = 0; i < targets.size(); ++i) {
-      const Index size = targets[i].gradient->size();
+      const Index size = gradient_of(targets[i]).size();
       const Index count = ceil_div(size, piece_size);
       for (Index piece = ceil_div(count * part, parts); piece < ceil_div(count * (part + 1), parts);
            ++piece) {
@@ -37,14 +40,13 @@ std::vector<Piece> cut(std::span<const UpdateTarget> targets) {
 /// Calls `body(zero of the element type, piece number)` for each piece. Both kernels share the pieces out
 /// alike, so that an update finds in its thread's cache the gradients whose norm was just taken.
 template <class Body>
-void for_each_piece(std::span<const UpdateTarget> targets, const std::vector<Piece>& pieces,
-                    const Body& body) {
+void for_each_piece(const auto& targets, const std::vector<Piece>& pieces, const Body& body) {
   Index elements = 0;
   for (const Piece& piece : pieces) elements += piece.size;
   if (elements == 0) return;
   cpu::parallel_for(std::ssize(pieces), elements / std::ssize(pieces), [&](Index begin, Index end) {
     for (auto i = static_cast<std::size_t>(begin); i < static_cast<std::size_t>(end); ++i) {
-      visit_float("optimizer", targets[pieces[i].target].gradient->dtype(),
+      visit_float("optimizer", gradient_of(targets[pieces[i].target]).dtype(),
                   [&](auto zero) { body(zero, i); });
     }
   });
@@ -71,15 +73,15 @@ void cpu::update(const Update& step, std::span<const UpdateTarget> targets) {
   });
 }
 
-std::vector<double> cpu::squared_norms(std::span<const UpdateTarget> targets) {
-  const std::vector<Piece> pieces = cut(targets);
+Tensor cpu::squared_norms(std::span<const Tensor> tensors) {
+  const std::vector<Piece> pieces = cut(tensors);
   std::vector<double> sums(pieces.size());
-  for_each_piece(targets, pieces, [&]<class T>(T, std::size_t i) {
-    const T* gradient = targets[pieces[i].target].gradient->data<T>();
-    cpu::simd::run(cpu::simd::SumSquares<T>{gradient + pieces[i].offset, pieces[i].size, &sums[i]});
+  for_each_piece(tensors, pieces, [&]<class T>(T, std::size_t i) {
+    const T* elements = tensors[pieces[i].target].data<T>();
+    cpu::simd::run(cpu::simd::SumSquares<T>{elements + pieces[i].offset, pieces[i].size, &sums[i]});
   });
-  std::vector<double> norms(targets.size());
-  for (std::size_t i = 0; i < pieces.size(); ++i) norms[pieces[i].target] += sums[i];
+  Tensor norms = Tensor::full({std::ssize(tensors)}, 0, DType::float64);
+  for (std::size_t i = 0; i < pieces.size(); ++i) norms.mutable_data<double>()[pieces[i].target] += sums[i];
   return norms;
 }
 

@@ -98,6 +98,17 @@ Tensor arg_reduce(Reduction reduction, const Tensor& x, int axis) {
   return result;
 }
 
+Tensor first_outside(const Tensor& x, const Range& range) {
+  const auto is_inside = [&](double value) {
+    return value >= range.lowest && value <= range.highest &&
+           (!range.whole_numbers || value == std::trunc(value));
+  };
+  const Index found = visit(x.dtype(), [&]<class T>(T) {
+    return std::find_if_not(x.data<T>(), x.data<T>() + x.size(), is_inside) - x.data<T>();
+  });
+  return Tensor::full({}, found == x.size() ? -1 : static_cast<double>(found), DType::float64);
+}
+
 Tensor softmax(const Tensor& x, bool logarithm) {
   Tensor y = Tensor::uninitialized(x.shape(), x.dtype());
   visit_float(logarithm ? "log_softmax" : "softmax", x.dtype(), [&]<class T>(T) {

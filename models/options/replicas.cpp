@@ -6,7 +6,12 @@
 namespace spool {
 
 std::vector<Tensor> Replicas::sum(const std::vector<Tensor>& tensors) const {
-  return link_ ? link_->sum(tensors) : tensors;
+  if (!link_) return tensors;
+  std::vector<Tensor> sums = tensors;
+  for (Tensor& tensor : sums) tensor = tensor.to(Device());
+  sums = link_->sum(sums);
+  for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = sums[i].to(tensors[i].device());
+  return sums;
 }
 
 void Replicas::sum(std::span<double> numbers) const {
@@ -23,7 +28,8 @@ std::vector<Tensor> Replicas::average(std::vector<Tensor> tensors, Index samples
   const double share = static_cast<double>(samples) / whole;
   for (Tensor& tensor : tensors) {
     // A mean over no samples may be NaN.
-    tensor = samples == 0 ? Tensor::full(tensor.shape(), 0, tensor.dtype()) : tensor.detached() * share;
+    tensor = samples == 0 ? Tensor::full(tensor.shape(), 0, tensor.dtype(), tensor.device())
+                          : tensor.detached() * share;
   }
   return sum(tensors);
 }

@@ -34,7 +34,7 @@ class Replicas {
   int rank() const { return rank_; }
   int size() const { return size_; }
 
-  /// The sum of each float32 or float64 tensor over the ranks. They travel in one buffer.
+  /// The sum of each float32 or float64 tensor over the ranks. They travel in one buffer, by way of the host.
   std::vector<Tensor> sum(const std::vector<Tensor>& tensors) const;
   /// The same in place, such as for the totals() of a metric.
   void sum(std::span<double> numbers) const;

@@ -27,7 +27,7 @@ void SavedState::group(std::string_view prefix, const List& list) {
 void SavedState::operator()(std::string_view name, Tensor& tensor) {
   const std::string key = prefix_ + std::string(name);
   if (reading_ && saved_.contains(key)) tensor = saved_[key];
-  if (!reading_ && tensor.defined()) written_.emplace_back(key, tensor);
+  if (!reading_ && tensor.defined()) written_.emplace_back(key, tensor.to(Device()));
 }
 
 void SavedState::operator()(std::string_view name, std::vector<Tensor>& tensors) {

@@ -15,8 +15,8 @@
 
 namespace spool {
 
-/// Visits the state of a training run, to write it into arrays or to read it back, exactly. A member that
-/// the arrays lack keeps its value.
+/// Visits the state of a training run, to write it into arrays on the host or to read it back, exactly. A
+/// member that the arrays lack keeps its value.
 class SavedState {
  public:
   using List = std::function<void(SavedState&)>;

@@ -6,6 +6,7 @@
 #include "spool/autograd/tape.hpp"
 #include "spool/distributed/world.hpp"
 #include "spool/kernels/threads.hpp"
+#include "support/test_device.hpp"
 #include "support/training.hpp"
 
 namespace spool::test {
@@ -104,6 +105,17 @@ TEST_CASE("so does a float64 model of two outputs, with a reduction and a weight
     return outcome;
   };
   CHECK(near(train(world()), train({})));
+}
+
+TEST_CASE("ranks whose models are on a device train as one process does") {
+  check_against_one_process([](const Model& model, const Replicas& replicas) {
+    if (replicas.size() > 1) model.to(test_device());
+    History history =
+        model.fit(images(9), labels(9),
+                  {.batch_size = 4, .epochs = 2, .verbose = 0, .shuffle = false, .replicas = replicas});
+    model.to("cpu");
+    return history;
+  });
 }
 
 TEST_CASE("a Dataset's samples are loaded by one rank each") {

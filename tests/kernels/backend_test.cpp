@@ -80,7 +80,8 @@ std::vector<std::pair<std::string, Tensor>> results_on(Device device, DType dtyp
   keep("softmax_crossentropy", softmax_crossentropy(noise({3, 4}), indices));
   std::array state{noise(x.shape()), noise(x.shape()), ops::abs(dy)};
   const std::array targets{UpdateTarget{&dy, 0.5, 0.01, &state[0], {&state[1], &state[2]}}};
-  keep("squared_norms", Tensor({1}, squared_norms(targets)).to(device));
+  keep("squared_norms", squared_norms(state));
+  keep("first_outside", first_outside(x, {-1, 0.5}));
   update({UpdateRule::adam, 0.1, 0.9, 0.99, 1e-7}, targets);
   keep("update", state);
   return results;

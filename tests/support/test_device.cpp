@@ -72,8 +72,6 @@ class Call {
   T on_device(T result) const {
     write_back();
     for_each_tensor(result, [&](Tensor& x) { x = copy_to(x, device_.value()); });
-    // Numbers that come back as such have been read by the host.
-    if constexpr (std::same_as<T, std::vector<double>>) ++reads;
     return result;
   }
 

@@ -28,7 +28,7 @@ fs::path fill_in(const std::string& pattern, int epoch, Index batch, const Logs&
   }
 }
 
-/// Quoted where needed, and never a formula to a spreadsheet.
+/// A CSV cell: quoted where needed, and such that a spreadsheet cannot take it for a formula.
 std::string csv_text(std::string text, std::string_view separator) {
   if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, 1, '\'');
   if (text.find_first_of("\"\r\n") == std::string::npos && text.find(separator) == std::string::npos)
@@ -91,7 +91,7 @@ CSVLogger::CSVLogger(fs::path filename, CSVLoggerOptions options)
   }
 }
 
-// The file is cut to `bytes_` only when a row is ready, because a backup may yet claim its earlier rows.
+// The file is not cut to `bytes_` until a row is ready: a run that resumes first must find its earlier rows.
 void CSVLogger::on_train_begin() {
   if (!run().leads()) return;
   make_folder("CSVLogger", path_.parent_path());
