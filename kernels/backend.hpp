@@ -64,4 +64,8 @@ inline const Backend& backend_of(Device device) {
   return device.is_cpu() ? cpu_backend : static_cast<const Backend&>(device.memory());
 }
 
+/// The floating-point operations of the convolutions and matrix products that this thread has asked for,
+/// as the direct method counts them. The profiler reads it.
+inline thread_local double operation_count = 0;
+
 }  // namespace spool::kernels

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "spool/kernels/backend.hpp"
-#include "spool/kernels/operation_count.hpp"
 
 namespace spool::kernels {
 namespace {

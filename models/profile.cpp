@@ -7,7 +7,7 @@
 #include "spool/autograd/ops/reduce.hpp"
 #include "spool/autograd/record.hpp"
 #include "spool/autograd/tape.hpp"
-#include "spool/kernels/operation_count.hpp"
+#include "spool/kernels/backend.hpp"
 #include "spool/models/network.hpp"
 
 namespace spool {
