@@ -23,7 +23,8 @@ class ActivationLayer final : public Builtin {
   ActivationFunction activation_;
 };
 
-struct ReLULayer final : Builtin {
+class ReLULayer final : public Builtin {
+ public:
   explicit ReLULayer(const ReLUOptions& options = {}) : Builtin("ReLU", options), options_(options) {}
 
   void fields(Fields& field) override {
@@ -40,10 +41,12 @@ struct ReLULayer final : Builtin {
   }
   double limit() const { return options_.max_value.value_or(std::numeric_limits<double>::infinity()); }
 
+ private:
   ReLUOptions options_;
 };
 
-struct LeakyReLULayer final : Builtin {
+class LeakyReLULayer final : public Builtin {
+ public:
   explicit LeakyReLULayer(const LeakyReLUOptions& options = {})
       : Builtin("LeakyReLU", options), options_(options) {}
 
@@ -52,15 +55,18 @@ struct LeakyReLULayer final : Builtin {
     return ops::leaky_relu(x, options_.negative_slope);
   }
 
+ private:
   LeakyReLUOptions options_;
 };
 
-struct ELULayer final : Builtin {
+class ELULayer final : public Builtin {
+ public:
   explicit ELULayer(const ELUOptions& options = {}) : Builtin("ELU", options), options_(options) {}
 
   void fields(Fields& field) override { field("alpha", options_.alpha); }
   Tensor call(const Tensor& x, bool /*training*/) const override { return ops::elu(x, options_.alpha); }
 
+ private:
   ELUOptions options_;
 };
 
@@ -101,7 +107,8 @@ class PReLULayer final : public Builtin {
   Variable alpha_;
 };
 
-struct SoftmaxLayer final : Builtin {
+class SoftmaxLayer final : public Builtin {
+ public:
   explicit SoftmaxLayer(const SoftmaxOptions& options = {})
       : Builtin("Softmax", options), options_(options) {}
 
@@ -111,6 +118,7 @@ struct SoftmaxLayer final : Builtin {
     return ops::exp(x - ops::logsumexp(x, {options_.axis, true}));
   }
 
+ private:
   SoftmaxOptions options_;
 };
 

@@ -182,7 +182,8 @@ class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
   Index groups_ = 1;
 };
 
-struct UnitNormalizationLayer final : Builtin {
+class UnitNormalizationLayer final : public Builtin {
+ public:
   explicit UnitNormalizationLayer(const UnitNormalizationOptions& options = {})
       : Builtin("UnitNormalization", options), options_(options) {}
 
@@ -193,6 +194,7 @@ struct UnitNormalizationLayer final : Builtin {
     return x * ops::rsqrt(ops::maximum(squares, least_length * least_length));
   }
 
+ private:
   UnitNormalizationOptions options_;
 };
 

@@ -60,10 +60,11 @@ TEST_CASE("loading weights leaves another optimizer as it was compiled") {
       {Adagrad(1e-3), RMSprop(1e-3)},
       {Adadelta(1e-3), Adam(1e-3)},
       {Adam(1e-3), RMSprop({.learning_rate = 1e-3, .momentum = 0.9})}};
-  for (const auto& [before, after] : pairs) {
-    const Model trained = network(before, 20);
+  for (const auto& pair : pairs) {
+    const Optimizer& after = pair.second;
+    const Model trained = network(pair.first, 20);
     for (const fs::path& path : files_of(trained, folder)) {
-      INFO(to_string(to_config(before)), " ", path.string());
+      INFO(to_string(to_config(pair.first)), " ", path.string());
       const Model model = network(after);
       const double rate = after.learning_rate();
       printed_by([&] { model.load_weights(path); });
