@@ -2,6 +2,7 @@
 
 // The ops that convolutional networks are made of, in a form that lets a back end fuse them.
 
+#include <functional>
 #include <span>
 #include <variant>
 
@@ -41,6 +42,8 @@ using Link = std::variant<Linear, BatchNorm, Residual, kernels::Pointwise, Pool>
 /// Takes `inputs[0]` through the links, fusing those that the back end can. The other inputs are the links'
 /// operands, in order. A bias, gamma or beta may be undefined.
 Tensor chain(std::span<const Link> links, std::span<const Tensor> inputs);
+/// The same as a function of the inputs, which is quicker to call again.
+std::function<Tensor(std::span<const Tensor>)> chain_of(std::vector<Link> links);
 
 /// One Linear, then the activation.
 Tensor linear(const Tensor& x, const Tensor& kernel, const Tensor& bias, const ConvOptions& options = {},

@@ -57,7 +57,7 @@ OpGraph fold_padding(OpGraph graph) {
     }
     if (!margins) continue;
     node.inputs[0] = pad->inputs[0];
-    node.op.run = [link](Inputs in) { return ops::chain({&link, 1}, in); };
+    node.op.run = ops::chain_of({link});
     node.op.parameters = link;
   }
   return remove_dead_nodes(std::move(graph));

@@ -5,23 +5,22 @@
 namespace spool::kernels::cpu {
 namespace {
 
-template <Primitive::Kind... Kinds>
-bool is(const Primitive& op) {
-  return ((op.kind == Kinds) || ...);
-}
-
-using enum Primitive::Kind;
-constexpr auto linear = is<conv, dense>;
-
-bool moving_norm(const Primitive& op) { return op.kind == batch_norm && !op.batch_statistics; }
-bool measuring_norm(const Primitive& op) { return op.kind == batch_norm && op.batch_statistics; }
+bool convolution(const Primitive& op) { return op.kind == Primitive::conv; }
+bool dense(const Primitive& op) { return op.kind == Primitive::dense; }
+bool linear(const Primitive& op) { return convolution(op) || dense(op); }
+bool add(const Primitive& op) { return op.kind == Primitive::add; }
+bool pooling(const Primitive& op) { return op.kind == Primitive::pool; }
+bool activation(const Primitive& op) { return op.kind == Primitive::activation; }
+bool norm(const Primitive& op) { return op.kind == Primitive::batch_norm; }
+bool moving_norm(const Primitive& op) { return norm(op) && !op.batch_statistics; }
+bool measuring_norm(const Primitive& op) { return norm(op) && op.batch_statistics; }
 
 /// An activation that needs no copy of its input for the backward pass.
-bool keeps_no_input(const Primitive& op) { return op.kind == activation && slope_from_output(op.function); }
+bool keeps_no_input(const Primitive& op) { return activation(op) && slope_from_output(op.function); }
 
 /// ReLU or ReLU6.
 bool clamp(const Primitive& op) {
-  return op.kind == activation && op.function.function == Function::relu && op.function.alpha == 0;
+  return activation(op) && op.function.function == Function::relu && op.function.alpha == 0;
 }
 
 constexpr Pattern::Element maybe(bool (*accepts)(const Primitive&)) { return {accepts, true}; }
@@ -29,12 +28,12 @@ constexpr Pattern::Element maybe(bool (*accepts)(const Primitive&)) { return {ac
 // clang-format off
 const std::vector<Pattern> cpu_patterns{
     // At inference a batch norm is a scale and a bias in the product's store.
-    {Pattern::epilogue, false, {{is<conv>}}, {}, {maybe(moving_norm), maybe(is<add>), maybe(is<activation>), maybe(is<pool>)}},
-    {Pattern::epilogue, false, {{is<dense>}}, {}, {maybe(moving_norm), maybe(is<add>), maybe(is<activation>)}},
-    {Pattern::epilogue, true, {{is<conv>}}, {}, {maybe(keeps_no_input), maybe(is<pool>)}},
-    {Pattern::epilogue, true, {{is<dense>}}, {}, {maybe(keeps_no_input)}},
+    {Pattern::epilogue, false, {{convolution}}, {}, {maybe(moving_norm), maybe(add), maybe(activation), maybe(pooling)}},
+    {Pattern::epilogue, false, {{dense}}, {}, {maybe(moving_norm), maybe(add), maybe(activation)}},
+    {Pattern::epilogue, true, {{convolution}}, {}, {maybe(keeps_no_input), maybe(pooling)}},
+    {Pattern::epilogue, true, {{dense}}, {}, {maybe(keeps_no_input)}},
     // A convolution normalizes its input as it reads it, so only the last norm's result is stored.
-    {Pattern::normalize, true, {maybe(linear), {is<batch_norm>}}, {maybe(clamp), {linear}, {measuring_norm}}, {maybe(is<add>), maybe(clamp)}},
+    {Pattern::normalize, true, {maybe(linear), {norm}}, {maybe(clamp), {linear}, {measuring_norm}}, {maybe(add), maybe(clamp)}},
 };
 // clang-format on
 

@@ -39,7 +39,7 @@ bool holds(const LayerBase& holder, const LayerBase& layer) {
 }
 
 Tensor cast_for(const LayerBase& layer, const Tensor& x) {
-  const DType dtype = layer.dtype();
+  const DType dtype = layer.state().role == Role::operation ? x.dtype() : layer.dtype();
   if (!x.is_symbolic() || std::any_cast<detail::OpaqueCall>(&x.call().op.parameters) == nullptr)
     return ops::cast(x, dtype);
   // Only a run shows which dtype such a layer gives.
@@ -52,8 +52,7 @@ std::vector<Tensor> cast_and_call(const LayerBase& layer, Inputs inputs, std::op
                                   std::vector<Shape> shapes) {
   std::vector<Tensor> cast;
   cast.reserve(inputs.size());
-  for (const Tensor& x : inputs)
-    cast.push_back(layer.state().role == Role::operation ? x : cast_for(layer, x));
+  for (const Tensor& x : inputs) cast.push_back(cast_for(layer, x));
   if (Tracing::current() == nullptr || layer.is_traceable()) return detail::call(layer, cast, training);
 
   std::vector<TensorSpec> specs;

@@ -16,13 +16,6 @@ using Entries = std::vector<std::pair<std::string, Config>>;
 /// A constant, or nothing for an input of the layer.
 using Argument = std::optional<Tensor>;
 
-/// A layer that is not traced may give another dtype than the one that its symbolic output declares.
-Tensor in_declared_dtype(const Tensor& x) {
-  if (!x.is_symbolic() || std::any_cast<detail::OpaqueCall>(&x.call().op.parameters) == nullptr) return x;
-  const auto run = [dtype = x.dtype()](Inputs in) { return ops::cast(in[0], dtype); };
-  return defer({"cast", run, {{"dtype", to_config(x.dtype())}}}, {x}, {x.shape(), x.dtype()});
-}
-
 class Operation final : public layers::Builtin {
  public:
   Operation(std::string class_name, Op op, std::vector<Argument> arguments, const std::string& name)
@@ -41,7 +34,7 @@ class Operation final : public layers::Builtin {
     if (std::ssize(inputs) != count) fail("takes {} inputs; received {}", count, inputs.size());
     std::vector<Tensor> all;
     for (auto next = inputs.begin(); const Argument& argument : arguments_)
-      all.push_back(argument ? *argument : in_declared_dtype(*next++));
+      all.push_back(argument ? *argument : *next++);
     std::vector<Tensor> outputs;
     op_.run(all, outputs);
     // In a graph that is being copied or loaded, the new node takes this one's name.

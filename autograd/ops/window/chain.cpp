@@ -1,5 +1,7 @@
 #include "spool/autograd/ops/chain.hpp"
 
+#include <atomic>
+
 #include "spool/autograd/fused.hpp"
 #include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
@@ -20,32 +22,38 @@ std::size_t operand_count(const Link& link) {
   return std::holds_alternative<Residual>(link) ? 1 : 0;
 }
 
+/// A chain's input, then the operands of its links.
+using Tensors = std::span<const TensorRef>;
+
 /// A link whose operands have been checked, with the geometry of its windows.
 struct Checked {
   const Link* link;
-  Inputs operands;
+  std::size_t first;  ///< the place of its operands among the chain's tensors
   std::variant<std::monostate, kernels::Conv, kernels::Pool> geometry{};
 
   template <class Kind>
   const Kind* as() const {
     return std::get_if<Kind>(link);
   }
+  const Tensor& operand(Tensors tensors, std::size_t i) const { return tensors[first + i]; }
   const kernels::Conv& conv() const { return std::get<kernels::Conv>(geometry); }
 };
 using Links = std::span<const Checked>;
 
-/// `x` is the chain's input, and `shape` that of the link's, which becomes that of its output.
-Checked check(const Link& link, Inputs operands, const Tensor& x, Shape& shape) {
+/// `shape` is that of the link's input, and becomes that of its output.
+Checked check(const Link& link, Tensors tensors, std::size_t first, Shape& shape) {
+  const Tensor& x = tensors[0];
+  const Tensors operands = tensors.subspan(first);
   const auto per_channel = [&](std::string_view name, const Tensor& weight) {
     detail::check_dtype("", name, weight, x);
     if (weight.defined() && weight.shape() != shape.slice(-1))
       fail("the {} has shape {}, which does not match the last axis of {}", name, weight.shape(), shape);
   };
-  Checked checked{&link, operands};
+  Checked checked{&link, first};
   if (const auto* linear = checked.as<Linear>()) {
     detail::check_dtype("", "kernel", operands[0], x);
     auto& conv = checked.geometry.emplace<kernels::Conv>(
-        detail::conv_geometry("", shape, operands[0].shape(), linear->options, linear->margins));
+        detail::conv_geometry("", shape, operands[0].get().shape(), linear->options, linear->margins));
     conv.exactness = detail::exactness_for(x);
     shape = conv.output;
     per_channel("bias", operands[1]);
@@ -82,15 +90,16 @@ Tensor composed_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, c
   return beta.defined() ? y + beta : y;
 }
 
-Tensor composed(Tensor x, Links links) {
+Tensor composed(Links links, Tensors in) {
+  Tensor x = in[0];
   for (const Checked& link : links) {
-    const Inputs& operands = link.operands;
     if (link.as<Linear>()) {
-      x = detail::convolve(link.conv(), x, operands[0]);
-      if (operands[1].defined()) x += operands[1];
+      x = detail::convolve(link.conv(), x, link.operand(in, 0));
+      if (link.operand(in, 1).defined()) x += link.operand(in, 1);
     }
-    if (const auto* norm = link.as<BatchNorm>()) x = composed_norm(x, operands[0], operands[1], *norm);
-    if (link.as<Residual>()) x += operands[0];
+    if (const auto* norm = link.as<BatchNorm>())
+      x = composed_norm(x, link.operand(in, 0), link.operand(in, 1), *norm);
+    if (link.as<Residual>()) x += link.operand(in, 0);
     if (const auto* activation = link.as<Pointwise>()) x = ops::map(*activation, x);
     if (link.as<Pool>()) x = detail::pool(std::get<kernels::Pool>(link.geometry), x);
   }
@@ -99,23 +108,24 @@ Tensor composed(Tensor x, Links links) {
 
 // A Linear, with the other links in its epilogue.
 
-Tensor with_epilogue(const Tensor& x, Links links, std::span<const TensorRef> inputs) {
-  const Tensor& kernel = links[0].operands[0];
+Tensor with_epilogue(Links links, Tensors in) {
+  const Tensor& x = in[0];
+  const Tensor& kernel = links[0].operand(in, 0);
   struct Saved {
     kernels::Conv conv;
     Tensor x, kernel;
     kernels::ConvPrologue prologue;
   };
   const auto forward = [&](bool tracked) {
-    kernels::ConvEpilogue epilogue{.bias = links[0].operands[1], .for_backward = tracked};
+    kernels::ConvEpilogue epilogue{.bias = links[0].operand(in, 1), .for_backward = tracked};
     for (const Checked& link : links.subspan(1)) {
       if (const auto* norm = link.as<BatchNorm>()) {
-        auto [scale, bias] = kernels::fold(epilogue.bias, link.operands[0], link.operands[1],
+        auto [scale, bias] = kernels::fold(epilogue.bias, link.operand(in, 0), link.operand(in, 1),
                                            moving_moments(*norm), norm->epsilon);
         epilogue.scale = std::move(scale);
         epilogue.bias = std::move(bias);
       }
-      if (link.as<Residual>()) epilogue.residual = link.operands[0];
+      if (link.as<Residual>()) epilogue.residual = link.operand(in, 0);
       if (const auto* activation = link.as<Pointwise>()) epilogue.activation = *activation;
       if (link.as<Pool>()) epilogue.pool = std::get<kernels::Pool>(link.geometry);
     }
@@ -130,7 +140,7 @@ Tensor with_epilogue(const Tensor& x, Links links, std::span<const TensorRef> in
     const auto d = kernels::conv_backward(saved->conv, saved->x, saved->kernel, dy, wanted, saved->prologue);
     return Gradients{d.x, d.kernel, d.bias};
   };
-  return fused_op("conv", inputs, forward, backward, [&] { return composed(x, links); });
+  return fused_op("conv", in, forward, backward, [&] { return composed(links, in); });
 }
 
 // Batch norms with a Linear before each, which the first may lack. A convolution measures the moments of its
@@ -147,13 +157,14 @@ struct NormChain {
   Tensor y;  ///< kept only if a residual was added
 };
 
-std::pair<Tensor, NormChain> norms_forward(const Tensor& x, Links links) {
+std::pair<Tensor, NormChain> norms_forward(Links links, Tensors in) {
+  const Tensor& x = in[0];
   NormChain saved;
   Tensor residual;
   const Checked* linear = nullptr;
   for (const Checked& link : links) {
     if (link.as<Linear>()) linear = &link;
-    if (link.as<Residual>()) residual = link.operands[0];
+    if (link.as<Residual>()) residual = link.operand(in, 0);
     if (const auto* activation = link.as<Pointwise>()) saved.last.activation = *activation;
     const auto* norm = link.as<BatchNorm>();
     if (norm == nullptr) continue;
@@ -161,9 +172,9 @@ std::pair<Tensor, NormChain> norms_forward(const Tensor& x, Links links) {
     kernels::ConvInput input = saved.stages.empty() ? kernels::ConvInput(x) : saved.last;
     kernels::ConvResult result{x};
     if (linear != nullptr) {
-      result = kernels::conv(linear->conv(), input, linear->operands[0],
-                             {.bias = linear->operands[1], .moments = norm->training});
-      saved.stages.push_back({linear->conv(), std::move(input), linear->operands[0]});
+      result = kernels::conv(linear->conv(), input, linear->operand(in, 0),
+                             {.bias = linear->operand(in, 1), .moments = norm->training});
+      saved.stages.push_back({linear->conv(), std::move(input), linear->operand(in, 0)});
     } else {
       if (norm->training) result.moments = kernels::moments(x);
       saved.stages.emplace_back();
@@ -171,7 +182,7 @@ std::pair<Tensor, NormChain> norms_forward(const Tensor& x, Links links) {
     if (norm->training) move_towards(*norm, result.moments);
     const kernels::Moments moments = norm->training ? result.moments : moving_moments(*norm);
     saved.last = {result.y,
-                  kernels::normalizer(moments, link.operands[0], link.operands[1], norm->epsilon),
+                  kernels::normalizer(moments, link.operand(in, 0), link.operand(in, 1), norm->epsilon),
                   {},
                   norm->training};
   }
@@ -206,62 +217,101 @@ Gradients norms_backward(const NormChain& saved, const Tensor& dy, Needs needs) 
   return gradients;
 }
 
-/// Runs the longest start of the chain that the back end fuses, or else one link, and drops that from the
-/// lists.
-Tensor run_start(Tensor x, std::span<const Link>& links, Inputs& operands) {
-  if (std::holds_alternative<Linear>(links[0]))
-    x = detail::with_channel_for_each_filter(x, operands[0].shape());
-  std::vector<Checked> checked;
-  std::vector<Primitive> primitives;
-  checked.reserve(links.size());
-  primitives.reserve(links.size());
-  Shape shape = x.shape();
-  Inputs rest = operands;
-  for (const Link& link : links) {
-    const Inputs own = rest.first(operand_count(link));
-    const Primitive primitive =
-        primitive_of(link, shape, own.empty() ? shape : own[0].shape(), checked.empty());
-    const bool ends_chain = primitive.kind == Primitive::other ||
-                            (primitive.kind == Primitive::add && own[0].dtype() != x.dtype());
-    if (ends_chain && !checked.empty()) break;
-    checked.push_back(check(link, own, x, shape));
-    rest = rest.subspan(own.size());
-    if (ends_chain) break;
-    primitives.push_back(primitive);
+/// The links at the start of a chain that run together: as many as the back end fuses, or else one.
+class Group {
+ public:
+  Group(std::span<const Link> links, Tensors tensors) {
+    const Tensor& x = tensors[0];
+    std::vector<Primitive> primitives;
+    links_.reserve(links.size());
+    primitives.reserve(links.size());
+    Shape shape = x.shape();
+    for (const Link& link : links) {
+      const std::size_t first = tensor_count();
+      const Tensor& operand = tensors[operand_count(link) > 0 ? first : 0];
+      const Primitive primitive = primitive_of(link, shape, operand.shape(), links_.empty());
+      const bool stands_alone = primitive.kind == Primitive::other || operand.dtype() != x.dtype();
+      if (stands_alone && !links_.empty()) break;
+      links_.push_back(check(link, tensors, first, shape));
+      if (stands_alone) break;
+      primitives.push_back(primitive);
+    }
+    const bool tracked = spool::detail::is_tracked(tensors.first(tensor_count()));
+    if (x.size() > 0) match_ = kernels::longest_match(primitives, tracked, x.device());
+    links_.erase(links_.begin() + std::max<Index>(static_cast<Index>(match_.length), 1), links_.end());
   }
 
-  std::vector<TensorRef> inputs;
-  inputs.reserve(1 + operands.size());
-  inputs.emplace_back(x);
-  inputs.insert(inputs.end(), operands.begin(), rest.begin());
-  const kernels::Match match =
-      x.size() == 0 ? kernels::Match()
-                    : kernels::longest_match(primitives, spool::detail::is_tracked(inputs), x.device());
-  const Links taken = Links(checked).first(std::max<std::size_t>(match.length, 1));
-  const auto operands_taken =
-      static_cast<std::size_t>(taken.back().operands.data() - operands.data()) + taken.back().operands.size();
-  links = links.subspan(taken.size());
-  operands = operands.subspan(operands_taken);
+  std::size_t link_count() const { return links_.size(); }
+  std::size_t tensor_count() const {
+    return links_.empty() ? 1 : links_.back().first + operand_count(*links_.back().link);
+  }
 
-  const std::span<const TensorRef> read = std::span(inputs).first(1 + operands_taken);
-  if (match.length == 0) return composed(x, taken);
-  if (match.kernel == kernels::Pattern::epilogue) return with_epilogue(x, taken, read);
-  return fused_op(
-      "batch norm", read, [&](bool /*tracked*/) { return norms_forward(x, taken); }, norms_backward,
-      [&] { return composed(x, taken); });
-}
+  Tensor run(Tensors tensors) const {
+    const Tensors in = tensors.first(tensor_count());
+    if (match_.length == 0) return composed(links_, in);
+    if (match_.kernel == kernels::Pattern::epilogue) return with_epilogue(links_, in);
+    return fused_op(
+        "batch norm", in, [&](bool /*tracked*/) { return norms_forward(links_, in); }, norms_backward,
+        [&] { return composed(links_, in); });
+  }
+
+ private:
+  std::vector<Checked> links_;
+  kernels::Match match_;
+};
+
+/// A chain that remembers how it ran at inference on its first few shapes. On one small sample, working that
+/// out again would take a tenth of the time. Threads share it without a lock, since an entry never changes.
+class RememberingChain {
+ public:
+  explicit RememberingChain(std::vector<Link> links) : links_(std::move(links)) {}
+  ~RememberingChain() {
+    for (const auto& entry : entries_) delete entry.load();
+  }
+
+  Tensor run(Inputs inputs) {
+    if (recording_tapes() > 0 || repeats_channels(inputs)) return chain(links_, inputs);
+    const std::vector<TensorRef> tensors(inputs.begin(), inputs.end());
+    for (std::atomic<const Entry*>& slot : entries_) {
+      const Entry* entry = slot;
+      if (entry == nullptr) {
+        auto made = std::make_unique<Entry>(Entry{{links_, tensors}, {}, inputs[0].device()});
+        for (const Tensor& x : inputs) made->specs.push_back({x.shape(), x.dtype()});
+        if (slot.compare_exchange_strong(entry, made.get())) entry = made.release();
+      }
+      if (entry->fits(inputs) && entry->group.link_count() == links_.size()) return entry->group.run(tensors);
+      if (entry->fits(inputs)) break;
+    }
+    return chain(links_, inputs);
+  }
+
+ private:
+  struct Entry {
+    bool fits(Inputs inputs) const {
+      const auto is = [](const Tensor& x, const TensorSpec& spec) {
+        return x.shape() == spec.shape && x.dtype() == spec.dtype;
+      };
+      return inputs[0].device() == device && std::ranges::equal(inputs, specs, is);
+    }
+
+    Group group;
+    std::vector<TensorSpec> specs;
+    Device device;
+  };
+
+  bool repeats_channels(Inputs inputs) const {
+    return std::holds_alternative<Linear>(links_[0]) && inputs[0].rank() > 0 &&
+           detail::depth_multiplier(inputs[0].shape()[-1], inputs[1].shape()) > 1;
+  }
+
+  std::vector<Link> links_;
+  std::array<std::atomic<const Entry*>, 4> entries_{};
+};
 
 Tensor deferred(std::string_view name, const Link& link, std::vector<Tensor> inputs, bool mixes_samples) {
   TensorSpec output{inputs[0].shape(), inputs[0].dtype()};
-  check(link, Inputs(inputs).subspan(1), inputs[0], output.shape);
-  return defer({name,
-                [link](Inputs in) {
-                  return chain({&link, 1}, in);
-                },
-                {},
-                mixes_samples,
-                link},
-               std::move(inputs), output);
+  check(link, std::vector<TensorRef>(inputs.begin(), inputs.end()), 1, output.shape);
+  return defer({name, chain_of({link}), {}, mixes_samples, link}, std::move(inputs), output);
 }
 
 }  // namespace
@@ -280,8 +330,23 @@ Primitive primitive_of(const Link& link, const Shape& input, const Shape& operan
 
 Tensor chain(std::span<const Link> links, Inputs inputs) {
   Tensor x = inputs[0];
-  for (Inputs operands = inputs.subspan(1); !links.empty();) x = run_start(std::move(x), links, operands);
+  std::vector<TensorRef> tensors(inputs.begin(), inputs.end());
+  for (std::span<TensorRef> rest = tensors; !links.empty();) {
+    if (std::holds_alternative<Linear>(links[0]))
+      x = detail::with_channel_for_each_filter(x, rest[1].get().shape());
+    rest[0] = x;
+    const Group group(links, rest);
+    x = group.run(rest);
+    links = links.subspan(group.link_count());
+    rest = rest.subspan(group.tensor_count() - 1);
+  }
   return x;
+}
+
+std::function<Tensor(Inputs)> chain_of(std::vector<Link> links) {
+  return [kept = std::make_shared<RememberingChain>(std::move(links))](Inputs inputs) {
+    return kept->run(inputs);
+  };
 }
 
 Tensor linear(const Tensor& x, const Tensor& kernel, const Tensor& bias, const ConvOptions& options,
