@@ -58,8 +58,7 @@ class Inspection {
           continue;
         outputs[j] =
             record(outputs[j].detached(), {outputs[j], source}, [this, source](const Tensor& dy, Needs) {
-              return Gradients{dy,
-                               links_are_open_ ? Tensor::full(source.shape(), 0, source.dtype()) : Tensor()};
+              return Gradients{dy, links_are_open_ ? ops::zeros_like(source) : Tensor()};
             });
         cuts_.push_back({title, source, outputs[j]});
       }
@@ -105,7 +104,8 @@ class Inspection {
       const Index stops = detail::gradients_stopped();
       const Tensor y = output();
       is_legal = is_legal || is_tracked(y) || detail::gradients_stopped() != stops;
-      return std::vector(y.bytes().begin(), y.bytes().end());
+      const Tensor on_host = y.copy_to("cpu");
+      return std::vector(on_host.bytes().begin(), on_host.bytes().end());
     };
     const std::vector<std::byte> expected = output_at(original);
     if (is_legal) return false;

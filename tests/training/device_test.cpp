@@ -255,6 +255,32 @@ TEST_CASE("the optimizer's state moves with the model, and training goes on as i
                   trained_on({"cpu", "cpu", "cpu", "cpu"})));
 }
 
+TEST_CASE("a run on a device resumes from its backup") {
+  const ScratchFolder folder;
+  const auto trained = [&](const std::vector<int>& ends, const char* name) {
+    std::vector<Tensor> state;
+    for (const int epochs : ends) {
+      set_random_seed(1);
+      const Model model = classifier();
+      model.to(test_device());
+      const callbacks::BackupAndRestore backup(folder / name, {.delete_checkpoint = false});
+      model.fit(images(6).to(test_device()), labels(6),
+                {.batch_size = 3, .epochs = epochs, .verbose = 0, .callbacks = {backup}});
+      state = on_host(state_of(model));
+    }
+    return state;
+  };
+  CHECK(identical(trained({1, 2}, "broken"), trained({2}, "whole")));
+}
+
+TEST_CASE("a loss that computes off the tape is named on a device too") {
+  const Model model = dense("linear");
+  const auto off_tape = [](const Tensor& y_true, const Tensor& y_pred) { return y_pred.detached() - y_true; };
+  model.compile({.loss = off_tape});
+  model.to(test_device());
+  CHECK(refuses([&] { model.train_on_batch(noise({3, 4}, 1), ops::zeros({3, 3})); }, {"off the tape"}));
+}
+
 TEST_CASE("a Readback calls its readers in their order after one read, and the innermost collects") {
   std::vector<double> seen;
   const Reader note = [&](std::span<const double> values) {

@@ -60,7 +60,7 @@ Index checksum(std::span<const std::byte> bytes, Index start = 0) {
 
 Index checksum(const std::vector<Tensor>& weights) {
   Index sum = 0;
-  for (const Tensor& weight : weights) sum = checksum(weight.bytes(), sum);
+  for (const Tensor& weight : weights) sum = checksum(weight.to("cpu").bytes(), sum);
   return sum;
 }
 
@@ -71,7 +71,7 @@ Index checksum(const Batch& samples) {
   for (Index row = 0; row < count; ++row) {
     Index of_row = 0;
     for (const auto* tensors : {&samples.x, &samples.y}) {
-      for (const Tensor& tensor : *tensors) of_row = checksum(tensor.rows(row, 1).bytes(), of_row);
+      for (const Tensor& tensor : *tensors) of_row = checksum(tensor.rows(row, 1).to("cpu").bytes(), of_row);
     }
     sum += static_cast<std::uint32_t>(of_row);
   }
