@@ -1,6 +1,25 @@
 #include "spool/kernels/cpu/product/grid.hpp"
 
+#include <cstring>
+
 namespace spool::kernels::cpu {
+
+namespace {
+
+/// Four at a time, in vectors: compilers leave the plain loop scalar, and small products wait for it.
+void fill_run(Index first, Index step, Index count, Index* offsets) {
+  using Pair = Index __attribute__((vector_size(2 * sizeof(Index))));
+  Pair low{first, first + step};
+  Pair high = low + 2 * step;
+  Index i = 0;
+  for (; i + 4 <= count; i += 4, low += 4 * step, high += 4 * step) {
+    std::memcpy(offsets + i, &low, sizeof low);
+    std::memcpy(offsets + i + 2, &high, sizeof high);
+  }
+  for (; i < count; ++i) offsets[i] = first + i * step;
+}
+
+}  // namespace
 
 Grid Grid::operator*(const Grid& inner) const {
   Grid result = *this;
@@ -28,7 +47,7 @@ void Grid::fill(Index first, Index count, Index* offsets) const {
   const Loop inner = depth_ > 0 ? loops_[last] : Loop{1, 0};
   for (Index start = at[last];; start = 0) {
     const Index run = std::min(count, inner.count - start);
-    for (Index i = 0; i < run; ++i) offsets[i] = offset + i * inner.step;
+    fill_run(offset, inner.step, run, offsets);
     offsets += run;
     count -= run;
     if (count == 0) return;
