@@ -12,7 +12,6 @@
 #include "spool/autograd/gradcheck.hpp"
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/random.hpp"
-#include "spool/autograd/symbolic.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/autograd/variable.hpp"
 

@@ -29,6 +29,7 @@ std::uint64_t derive(std::uint64_t key, std::uint64_t position) {
 }
 
 std::uint64_t key_of(const std::optional<Seed>& given) {
+  if (detail::tracing != nullptr) fail("draws random numbers, so it must not be traceable");
   const Seed seed = given ? *given : global_generator().next();
   return derive(derive(seed.seed, 0), seed.counter);
 }

@@ -35,6 +35,7 @@ Index gradients_stopped();
 /// came from them. An input may be undefined.
 template <class Rule>
 Tensor record(const Tensor& output, std::initializer_list<TensorRef> inputs, Rule&& rule) {
+  if (output.is_symbolic()) fail("record needs values, so it belongs in a layer that is not traceable");
   if (detail::is_tracked(inputs)) detail::record(output, inputs, std::forward<Rule>(rule));
   return output;
 }

@@ -22,7 +22,7 @@ Node::~Node() {
   }
 }
 
-const Node& Tensor::call() const {
+const LayerCall& Tensor::call() const {
   if (!is_symbolic()) fail("the tensor must be symbolic: an Input, or what layers and ops give for one");
   return static_cast<const Node&>(*storage_);
 }

@@ -52,17 +52,16 @@ struct Origin {
 };
 
 /// One use of an op. Its outputs own it, in the place of their elements.
-class Node final : public detail::Storage {
+class Node final : public detail::Storage, public LayerCall {
  public:
   ~Node() override;
   void* data() override { return nullptr; }
 
-  /// Shares x.call().
+  /// Shares node_of(x).
   static std::shared_ptr<Node> of(const Tensor& x) { return std::static_pointer_cast<Node>(x.storage_); }
   static Tensor output(std::shared_ptr<Node> node, std::size_t index);
 
   Op op;
-  std::vector<Tensor> inputs;  ///< those that are not symbolic are constants, and may be undefined
   std::vector<TensorSpec> outputs;
   Variable variable{};  ///< defined if the node stands for that one's value
   Origin origin{};
@@ -71,6 +70,8 @@ class Node final : public detail::Storage {
  private:
   std::shared_ptr<Node> next_to_free_;
 };
+
+inline const Node& node_of(const Tensor& x) { return static_cast<const Node&>(x.call()); }
 
 /// Makes a node, and returns its outputs.
 std::vector<Tensor> defer_all(Op op, std::vector<Tensor> inputs, std::vector<TensorSpec> outputs);

@@ -2,7 +2,7 @@
 
 // Data-parallel training on MPI. Link spool::mpi.
 
-#include "spool/models/options/replicas.hpp"
+#include "spool/models/replicas.hpp"
 
 namespace spool::distributed {
 

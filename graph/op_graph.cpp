@@ -46,7 +46,7 @@ OpGraph trace(const std::vector<TensorSpec>& inputs,
       graph.values.push_back({{x.shape(), x.dtype()}, x, {}, false});
       return graph.values.size() - 1;
     }
-    const auto found = first_outputs.find(&x.call());
+    const auto found = first_outputs.find(&node_of(x));
     if (found == first_outputs.end())
       fail("call() uses a symbolic tensor that is not computed from its inputs");
     return found->second + x.index();

@@ -79,7 +79,7 @@ struct CenterCropLayer final : ImageLayer {
   CenterCropLayer(const Shape& size, const LayerOptions& options) : ImageLayer("CenterCrop", options, size) {}
 
   Tensor call(const Tensor& x, bool /*training*/) const override {
-    if (x.shape()[-3] == None || x.shape()[-2] == None)
+    if (x.is_symbolic())
       return at_run_time("center_crop", x, resized(x.shape()),
                          [this](const Tensor& images) { return call(images, false); });
     if (!covers_size(x)) return fit_to_size(x);

@@ -126,9 +126,18 @@ class Layer {
     if constexpr (std::is_copy_constructible_v<T>) return std::make_shared<T>(static_cast<const T&>(base));
     return nullptr;
   }
-  template <class T>
+  template <int>
+  struct Unrelated {};
+  /// A `T` from no arguments or else, as its options are about to be read, from up to three ones.
+  template <class T, int... Ones>
   static std::optional<Layer> default_of() {
-    if constexpr (std::is_default_constructible_v<T>) return Layer(T());
+    if constexpr (std::is_constructible_v<T, Unrelated<Ones>...> && sizeof...(Ones) > 0) {
+      return {};  // its constructor is a template, which may not compile for a number
+    } else if constexpr (std::is_constructible_v<T, decltype(Ones)...>) {
+      return Layer(T(Ones...));
+    } else if constexpr (sizeof...(Ones) < 3) {
+      return default_of<T, Ones..., 1>();
+    }
     return {};
   }
 

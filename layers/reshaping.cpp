@@ -24,7 +24,7 @@ Shape with_sample_shape(const Shape& input, const Shape& target) {
 
 Tensor reshape_samples(const Tensor& x, const Shape& target) {
   const Shape shape = with_sample_shape(x.shape(), target);
-  if (x.shape().slice(1).size_if_known() != None) return ops::reshape(x, shape);
+  if (!x.is_symbolic()) return ops::reshape(x, shape);
   return at_run_time("reshape_samples", x, shape,
                      [target](const Tensor& values) { return reshape_samples(values, target); });
 }
@@ -115,7 +115,7 @@ class BorderLayer final : public Builtin {
       if (shape[axis] == None || before + after == 0 || (shape[axis] -= before + after) > 0) continue;
       fail("cropping ({}, {}) leaves nothing of axis {} of the input {}", before, after, axis, x.shape());
     }
-    if (shape.slice(1, -1).size_if_known() != None) return ops::slice(x, start, shape);
+    if (!x.is_symbolic()) return ops::slice(x, start, shape);
     return at_run_time("crop", x, shape, [margins](const Tensor& values) { return crop(values, margins); });
   }
 
@@ -169,7 +169,7 @@ class UpSamplingLayer final : public Builtin {
  private:
   Tensor enlarge(const Tensor& x) const {
     const Shape size{ops::scaled_size(x.shape()[1], size_[0]), ops::scaled_size(x.shape()[2], size_[1])};
-    if (size.size_if_known() != None) return ops::image::resize(x, size);
+    if (!x.is_symbolic()) return ops::image::resize(x, size);
     return at_run_time("upsample", x, x.shape().with(1, size[0]).with(2, size[1]),
                        [this](const Tensor& images) { return enlarge(images); });
   }

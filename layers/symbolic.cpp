@@ -76,8 +76,8 @@ std::shared_ptr<Node> detail::first_call(const LayerBase& layer) {
 }
 
 Layer detail::layer_of(const SymbolicTensor& x) {
-  if (!x.call().layer.has_value()) Node::of(x)->layer = operation_of(x.call());
-  return std::any_cast<const Layer&>(x.call().layer);
+  if (!node_of(x).layer.has_value()) Node::of(x)->layer = operation_of(node_of(x));
+  return std::any_cast<const Layer&>(node_of(x).layer);
 }
 
 SymbolicTensor detail::input_tensor(const Layer& layer) {

@@ -11,7 +11,7 @@ namespace {
 
 using Key = std::pair<const Node*, std::size_t>;
 
-Key key_of(const SymbolicTensor& tensor) { return {&tensor.call(), tensor.index()}; }
+Key key_of(const SymbolicTensor& tensor) { return {&node_of(tensor), tensor.index()}; }
 
 class Tracer {
  public:
@@ -58,7 +58,7 @@ class Tracer {
     };
     enter(output);
     while (!stack.empty()) {
-      const Node& call = stack.back().first->call();
+      const Node& call = node_of(*stack.back().first);
       const std::size_t next = stack.back().second++;
       if (next < call.inputs.size()) {
         if (call.inputs[next].is_symbolic()) enter(call.inputs[next]);
@@ -70,7 +70,7 @@ class Tracer {
   }
 
   void add_node(const SymbolicTensor& output) {
-    const Node& call = output.call();
+    const Node& call = node_of(output);
     Graph::Node node{detail::layer_of(output), {}, {}};
     if (const auto* options = std::any_cast<CallOptions>(&call.op.parameters))
       node.training = options->training;

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "spool/layers/layer.hpp"
-#include "spool/models/options/training_options.hpp"
+#include "spool/models/training_options.hpp"
 
 namespace spool {
 

@@ -28,7 +28,8 @@ bool lacks_channel(const Shape& shape, const Shape& declared) {
 }
 
 std::string_view advice_for(const Shape& shape, const Shape& declared) {
-  if (shape.rank() < max_rank && fits(Shape{1} + shape, declared)) {
+  if (shape.rank() < max_rank &&
+      (fits(Shape{1} + shape, declared) || lacks_channel(Shape{1} + shape, declared))) {
     return "Add a batch axis with ops::expand_dims(x, 0)";
   }
   if (shape.rank() > 2 && fits(shape.slice(0, 1) + shape.slice(2) + shape.slice(1, 2), declared)) {
@@ -261,8 +262,14 @@ std::vector<Tensor> Network::call_all(std::span<const Tensor> inputs, bool /*tra
   std::vector<Tensor> cast;
   for (const Tensor& x : inputs) cast.push_back(ops::cast(x, inputs_[cast.size()].dtype()));
   return graph().evaluate(cast, [&](const Graph::Node& node, const std::vector<Tensor>& arguments) {
+    // The graph has the shapes of the outputs, unless an outer model knows more of the inputs.
+    const auto is_as_listed = [&](const Tensor& x, std::size_t id) {
+      return x.shape().slice(1) == graph().values[id].shape.slice(1);
+    };
     std::vector<Shape> shapes;
-    for (const std::size_t id : node.outputs) shapes.push_back(graph().values[id].shape);
+    if (std::ranges::equal(arguments, node.inputs, is_as_listed)) {
+      for (const std::size_t id : node.outputs) shapes.push_back(graph().values[id].shape);
+    }
     const LayerBase& layer = node.layer.base();
     return detail::in_layer(layer, [&] {
       return detail::apply(layer, arguments, node.training.has_value() ? node.training : training,

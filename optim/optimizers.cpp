@@ -56,6 +56,7 @@ void list_options(Fields& field, Options& options) {
   field("clipvalue", options.clipvalue);
   field("global_clipnorm", options.global_clipnorm);
   field.only("use_ema", false);
+  field.only("loss_scale_factor", 1);
   for (const char* idle : {"name", "ema_momentum", "ema_overwrite_frequency"}) field.ignore(idle);
 }
 

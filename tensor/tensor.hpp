@@ -22,7 +22,12 @@ class xexpression;  // NOLINT(readability-identifier-naming)
 
 namespace spool {
 
-class Node;
+class Tensor;
+
+/// The use of a layer or an op that gave a symbolic tensor.
+struct LayerCall {
+  std::vector<Tensor> inputs;  ///< those that are not symbolic are an op's constants, and may be undefined
+};
 
 template <class Derived>
 void match_expression(const xt::xexpression<Derived>&);
@@ -120,8 +125,8 @@ class Tensor {
   /// The same elements and shape.
   Tensor detached() const;
 
-  /// The use of a layer or op that a symbolic tensor comes from, and which of its outputs this is.
-  const Node& call() const;
+  /// A symbolic tensor is output `index()` of `call()`.
+  const LayerCall& call() const;
   std::size_t index() const { return static_cast<std::size_t>(output_); }
 
   /// What tapes know this value by. Copies share it.

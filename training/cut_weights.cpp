@@ -54,8 +54,8 @@ class Inspection {
       const Tensor source = i < inputs.size() ? inputs[i] : Tensor(values[i]);
       if (!is_tracked(source)) continue;
       for (std::size_t j = 0; j < outputs.size(); ++j) {
-        if (!is_float(outputs[j].dtype()) || !is_cut(values, values[i], [&] { return call().at(j); }))
-          continue;
+        if (!is_cut(values, values[i], [&] { return call().at(j); })) continue;
+        if (!is_float(outputs[j].dtype())) outputs[j] = ops::cast(outputs[j], source.dtype());
         outputs[j] =
             record(outputs[j].detached(), {outputs[j], source}, [this, source](const Tensor& dy, Needs) {
               return Gradients{dy, links_are_open_ ? ops::zeros_like(source) : Tensor()};
@@ -113,7 +113,10 @@ class Inspection {
     const Tensor reversed = ops::reshape(ops::flip(ops::reshape(original, {-1})), original.shape());
     const bool changes =
         output_at(reversed / 2 + 0.25) != expected || output_at(-0.25 - original) != expected;
-    return changes && output_at(original) == expected && !is_legal;
+    // A function with randomness of its own may use the value only now and then, as stochastic depth does.
+    const int tries = changes && output_at(original) != expected ? 32 : 0;
+    for (int i = 0; i < tries && !is_legal; ++i) output_at(original);
+    return changes && !is_legal;
   }
 
   const std::vector<Variable>& suspects_;

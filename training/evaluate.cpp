@@ -1,6 +1,6 @@
 #include "spool/autograd/readback.hpp"
 #include "spool/autograd/tape.hpp"
-#include "spool/models/options/saved_state.hpp"
+#include "spool/models/saved_state.hpp"
 #include "spool/training/loops.hpp"
 
 namespace spool {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "spool/models/options/history.hpp"
+#include "spool/models/history.hpp"
 #include "spool/tensor/shape.hpp"
 
 namespace spool {

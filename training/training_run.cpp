@@ -7,7 +7,7 @@
 
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/models/network.hpp"
-#include "spool/models/options/saved_state.hpp"
+#include "spool/models/saved_state.hpp"
 #include "spool/training/loops.hpp"
 
 namespace spool {

@@ -96,6 +96,8 @@ std::string OptimizerState::objection(const Model& model) const {
   if (!record_.is_null() && record_["trainable"] != trainable_flags(model))
     return "it is for other trainable weights";
   if (is_scheduled && has_ended(optimizer.initial_rate(), step())) return "its schedule has ended";
+  if (!is_scheduled && values_[1].item() == 0 && optimizer.learning_rate() != 0)
+    return "its learning rate had reached 0";
   return "";
 }
 

@@ -44,8 +44,9 @@ class Builtin : public LayerBase {
 Tensor activated_linear(const Tensor& x, const Tensor& kernel, const Tensor& bias,
                         const ActivationFunction& activation, const ops::ConvOptions& window = {});
 
-/// `compute(x)`, which has that shape, for a function that cannot be traced: it needs sizes that may be None
-/// or, if it `is_random`, draws numbers.
+/// `compute(x)`, which has that shape, for a function that cannot be traced: it reads sizes or, if it
+/// `is_random`, draws numbers. Even a known size may change, since that of a user's layer's output is only
+/// expected.
 Tensor at_run_time(std::string_view op, const Tensor& x, const Shape& shape,
                    std::function<Tensor(const Tensor&)> compute, bool is_random = false);
 

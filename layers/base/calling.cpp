@@ -40,7 +40,7 @@ bool holds(const LayerBase& holder, const LayerBase& layer) {
 
 Tensor cast_for(const LayerBase& layer, const Tensor& x) {
   const DType dtype = layer.state().role == Role::operation ? x.dtype() : layer.dtype();
-  if (!x.is_symbolic() || std::any_cast<detail::OpaqueCall>(&x.call().op.parameters) == nullptr)
+  if (!x.is_symbolic() || std::any_cast<detail::OpaqueCall>(&node_of(x).op.parameters) == nullptr)
     return ops::cast(x, dtype);
   // Only a run shows which dtype such a layer gives.
   return defer(
@@ -84,6 +84,7 @@ void detail::expect_held(const LayerBase& layer) {
   for (const ActiveCall* call = ActiveCall::innermost; call != nullptr; call = call->outer) {
     if (holds(call->layer, layer)) return;
   }
+  if (first_call(layer)) return;  // it is a layer of some model in its own right, and is tied to this one
   fail(
       "calls {}, whose weights would be neither trained nor saved. Keep it as a member, and pass it to "
       "add_layer in build()",

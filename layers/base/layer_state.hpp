@@ -47,7 +47,7 @@ struct LayerBase::State {
   std::vector<std::weak_ptr<Node>> calls;  ///< its uses in graphs, oldest first; under `table_mutex`
 
   std::shared_ptr<LayerBase> (*copier)(const LayerBase&) = nullptr;
-  std::optional<Layer> (*maker)() = nullptr;  ///< calls the class's default constructor, if it has one
+  std::optional<Layer> (*maker)() = nullptr;  ///< makes another of the class, if numbers are enough for that
   bool is_clone = false;
   const State* original = nullptr;  ///< while a clone of a built layer is being built
 };

@@ -38,7 +38,7 @@ class Operation final : public layers::Builtin {
     std::vector<Tensor> outputs;
     op_.run(all, outputs);
     // In a graph that is being copied or loaded, the new node takes this one's name.
-    if (Tracing::current() == nullptr && outputs[0].is_symbolic() && outputs[0].call().origin.name.empty())
+    if (Tracing::current() == nullptr && outputs[0].is_symbolic() && node_of(outputs[0]).origin.name.empty())
       Node::of(outputs[0])->origin.name = name();
     return outputs;
   }

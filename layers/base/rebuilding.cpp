@@ -19,7 +19,7 @@ std::optional<Layer> from_options(const Layer& layer) {
   std::optional<Layer> made;
   try {
     made = base.state().maker();
-  } catch (const Error&) {  // its default options are not valid, so a loader must give it others
+  } catch (const std::exception&) {  // those arguments are not valid, so a loader must give it others
   }
   if (!made) return {};
   Fields::read(layer.get_config(), [&](Fields& field) { all_fields(made->base(), field); });
@@ -38,32 +38,46 @@ void copy_state(const Layer& original, const Layer& copy) {
     const LayerBase::State& source = from[i]->state();
     LayerBase::State& target = to[i]->state();
     target.trainable = source.trainable;
+    for (std::size_t j = 0; j < std::min(source.weights.size(), target.weights.size()); ++j)
+      target.weights[j].variable.set_trainable(source.weights[j].variable.trainable());
     for (std::size_t j = 0; j < std::min(source.generators.size(), target.generators.size()); ++j)
       target.generators[j].set_state(source.generators[j].state());
   }
 }
 
+struct Probe {
+  double mean;
+  double stddev;
+  Index length = 32;  ///< along an axis of unknown size
+};
+
 /// Enough values for an option such as a threshold to show, in the shapes that the layer was built for.
-std::vector<Tensor> random_inputs(const Layer& layer, double mean, double stddev) {
+std::vector<Tensor> random_inputs(const Layer& layer, const Probe& probe) {
   std::vector<Tensor> inputs;
   Index batch = 0;
   for (Shape shape : layer.base().state().input_shapes) {
-    for (int axis = 1; axis < shape.rank(); ++axis) shape[axis] = shape[axis] == None ? 32 : shape[axis];
+    const Index length = std::ranges::count(shape.slice(1), None) == 1 ? probe.length : 32;
+    for (int axis = 1; axis < shape.rank(); ++axis) shape[axis] = shape[axis] == None ? length : shape[axis];
     if (batch == 0)
       batch = std::max<Index>(2, 512 / std::max<Index>(shape.slice(std::min(1, shape.rank())).size(), 1));
     if (!shape.empty() && shape[0] == None) shape[0] = batch;
-    inputs.push_back(random::normal(shape, {.mean = mean, .stddev = stddev, .dtype = layer.dtype()})
-                         .to(device_of(layer.base()).value_or(Device())));
+    inputs.push_back(
+        random::normal(shape, {.mean = probe.mean, .stddev = probe.stddev, .dtype = layer.dtype()})
+            .to(device_of(layer.base()).value_or(Device())));
   }
   return inputs;
 }
 
-/// What `copy` gives in the state of `original`, or nothing if it refuses the inputs.
+/// The outputs, penalties and weights of `copy` after a call in the state of `original`, or nothing if it
+/// refuses the inputs.
 Outputs outputs_of(const Layer& original, const Layer& copy, const std::vector<Tensor>& inputs,
                    bool training) try {
   if (!copy.is(original)) copy_state(original, copy);
   const random::SeedScope same_draws(0);
-  return copy.call(inputs, {.training = training});
+  std::vector<Tensor> results = copy.call(inputs, {.training = training});
+  for (const auto& more : {copy.losses(), copy.get_weights()})
+    results.insert(results.end(), more.begin(), more.end());
+  return results;
 } catch (const std::exception&) {
   return {};
 }
@@ -83,13 +97,17 @@ void compare(const Layer& layer, const Layer& rebuilt) {
   }
   for (const bool training : {false, true}) {
     if (training && reference.is(layer)) return;
-    for (const auto& [mean, stddev] : {std::pair{0.0, 1.0}, {0.0, 1000.0}, {0.01, 0.002}}) {
-      const std::vector<Tensor> inputs = random_inputs(layer, mean, stddev);
-      const Outputs expected = outputs_of(layer, reference, inputs, training);
-      if (!expected || have_same_bits(expected, outputs_of(layer, rebuilt, inputs, training))) continue;
+    for (const Probe& probe : {Probe{0, 1, 512}, {0, 1e3}, {0, 1e6}, {0.01, 0.002}}) {
+      const std::vector<Tensor> inputs = random_inputs(layer, probe);
+      const auto outputs = [&](const Layer& copy) { return outputs_of(layer, copy, inputs, training); };
+      const Outputs expected = outputs(reference);
+      const Outputs actual = outputs(rebuilt);
+      if (!expected || have_same_bits(expected, actual)) continue;
       // A layer with randomness or a counter of its own differs from itself too.
-      if (have_same_bits(expected, outputs_of(layer, reference, inputs, training)))
-        fail("it would give other outputs {}", training ? "in training" : "at inference");
+      if (!have_same_bits(expected, outputs(reference)) ||
+          (actual && !have_same_bits(actual, outputs(rebuilt))))
+        return;
+      fail("it would give other results {}", training ? "in training" : "at inference");
     }
   }
 }

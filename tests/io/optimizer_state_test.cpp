@@ -118,6 +118,15 @@ TEST_CASE("a state that is left out is reported, and can be asked for") {
   CHECK(restarted.optimizer().iterations() == 0);
 }
 
+TEST_CASE("a rate that a callback took down to 0 does not pass to a new optimizer") {
+  const ScratchFolder folder;
+  const Model trained = network("adam", 3);
+  trained.optimizer().set_learning_rate(0);
+  const Model model = network("adam");
+  printed_by([&] { model.load_weights(files_of(trained, folder)[0]); });
+  CHECK(model.optimizer().learning_rate() == doctest::Approx(1e-3));
+}
+
 TEST_CASE("the moments of one layer never go to another of the same shape") {
   const ScratchFolder folder;
   const Model trained = network("adam", 3);

@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "spool/autograd/record.hpp"
 #include "spool/layers/base/registry.hpp"
 #include "support/training.hpp"
 
@@ -45,6 +46,9 @@ TEST_CASE("a weight that a layer cuts off from the loss is an error that names b
       {"second/kernel", [](auto x, const Variable& w) { return x[0] * w + off_tape(x[1]); }},
       {"first/kernel",
        [](auto x, const Variable& w) { return ops::cast(x[0] > 0, DType::float32) + x[1] * w; }},
+      {"first/kernel", [](auto x, const Variable&) { return ops::cast(x[0] + x[1] > 0, DType::int32); }},
+      {"first/kernel", [calls = std::make_shared<int>()](
+                           auto x, const Variable& w) { return off_tape(x[0]) + ++*calls + x[1] * w; }},
       {"custom/gain", [](auto x, const Variable& w) { return (x[0] + x[1]) * w.value(); }}};
   for (const auto& [weight, formula] : cuts) {
     const Model model = around(formula);
@@ -163,6 +167,76 @@ TEST_CASE("an option that fields leaves out is an error in save, before the file
   model.save(path);
   CHECK(random::global_generator().state() == before);
   CHECK(close(load_model(path)(tensor({1, 2}, {1, 200})), {6, 600}));
+}
+
+TEST_CASE("an option that only a constructor, a penalty or a statistic shows is found too") {
+  struct Times : LayerBase {
+    explicit Times(double k) : factor(k) {}
+    Tensor call(const Tensor& x, bool /*training*/) const override { return x * factor; }
+    double factor;
+  };
+  struct Hiding : LayerBase {
+    explicit Hiding(const Layer& layer = BatchNormalization()) : member(layer) {}
+    void build(const Shape& /*input*/) override { add_layer("member", member); }
+    Tensor call(const Tensor& x, bool /*training*/) const override { return member(x); }
+    Layer member;
+  };
+  const ScratchFolder folder;
+  for (const Layer& layer : std::vector<Layer>{Times(3), Hiding(BatchNormalization({.momentum = 0.5})),
+                                               Hiding(BatchNormalization({.gamma_regularizer = "l2"}))})
+    CHECK(refuses(
+        [&] {
+          Sequential{Input({2}), layer}.save(folder / "model.keras");
+        },
+        {layer.name(), "fields()"}));
+}
+
+TEST_CASE("a layer may count its steps, or call another layer of its model") {
+  struct WarmUp : LayerBase {
+    Tensor call(const Tensor& x, bool training) const override {
+      return training ? x * std::min(++steps, 4) : x;
+    }
+    mutable int steps = 0;
+  };
+  const Dense shared(2, {.use_bias = false, .kernel_initializer = "ones"});
+  const Sequential tied{Input({2}), shared, Custom([&](auto x, const Variable&) { return shared(x[0]); })};
+  CHECK(close(tied(ops::ones({1, 2})), {4, 4}));
+
+  const Sequential warm{Input({2}), WarmUp()};
+  for (int i = 0; i < 5; ++i) warm(ops::ones({1, 2}), {.training = true});
+  const ScratchFolder folder;
+  CHECK_NOTHROW(warm.save(folder / "model.keras"));
+}
+
+TEST_CASE("the layers after one's own follow the shape that it really gives") {
+  const auto twice = [] { return Layer(Custom([](auto x, const Variable&) { return x[0] * 2; })); };
+  const Tensor x = ops::ones({3, 8, 8, 1});
+  CHECK(Sequential{Input({8, 8, 1}, {.batch_size = 1}), twice(), Cropping2D(1)}(x).shape() ==
+        Shape{3, 6, 6, 1});
+  CHECK(Sequential{Input({8, 8, 1}, {.batch_size = 32}), twice(), Flatten()}(x).shape() == Shape{3, 64});
+  const Sequential open{Input({None, None, 1}), twice()};
+  CHECK(close(Sequential{Input({8, 8, 1}), open, Flatten(), Dense(1, {.kernel_initializer = "ones"})}(x),
+              {128, 128, 128}));
+
+  const Layer capped = Custom([](auto xs, const Variable&) {
+    return ops::slice(xs[0], {0, 0, 0, 0}, {-1, std::min<Index>(xs[0].shape()[1], 16), -1, -1});
+  });
+  CHECK(Sequential{Input({None, 8, 1}), capped, UpSampling2D(2, {.interpolation = "bilinear"})}(x).shape() ==
+        Shape{3, 16, 16, 1});
+}
+
+TEST_CASE("a traceable layer that draws numbers, or records a rule of its own, is an error") {
+  struct Traced : Custom {
+    using Custom::Custom;
+    bool is_traceable() const override { return true; }
+  };
+  const auto is_refused = [](const Formula& formula) {
+    return refuses([&] { Sequential{Input({2}), Traced(formula)}; }, {"custom", "traceable"});
+  };
+  CHECK(is_refused([](auto x, const Variable&) { return x[0] + random::normal({2}); }));
+  CHECK(is_refused([](auto x, const Variable&) {
+    return record(ops::sign(x[0]), {x[0]}, [](const Tensor& dy, Needs) { return Gradients{dy}; });
+  }));
 }
 
 TEST_CASE("a layer with randomness of its own saves") {

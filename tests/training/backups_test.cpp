@@ -53,6 +53,16 @@ const std::vector<Stages> two_calls{
       program.fit(model, 3);
       return state_of(model);
     },
+    [](Program& program) {  // a search among rates, from the same weights
+      std::vector<Tensor> kernels;
+      for (const double rate : {0.1, 0.001}) {
+        const Model model = seeded(1);
+        model.optimizer().set_learning_rate(rate);
+        program.fit(model, 3);
+        kernels.push_back(model.get_weights()[0]);
+      }
+      return kernels;
+    },
     [](Program& program) {  // an ensemble
       std::vector<Tensor> kernels;
       for (const unsigned seed : {1U, 2U}) {
@@ -129,6 +139,22 @@ TEST_CASE("a stranger's backup is an error that says how it differs") {
   other.compile(
       {.optimizer = optim::Adam(0.01), .loss = "sparse_categorical_crossentropy", .metrics = {"accuracy"}});
   CHECK(is_refused(other, 5, labels(4), R"(activation is "linear", not "relu")"));
+}
+
+TEST_CASE("the same layers, wired otherwise, are a stranger") {
+  const ScratchFolder folder;
+  const auto fit = [&](bool has_shortcut, int epochs) {
+    const layers::Input x({1});
+    const Tensor y = layers::Dense(1)(x);
+    const Model model(x, has_shortcut ? y + x : y);
+    model.compile({.loss = "mse"});
+    model.fit(column({1}), column({2}),
+              {.epochs = epochs,
+               .verbose = 0,
+               .callbacks = {BackupAndRestore(folder.path(), {.delete_checkpoint = false})}});
+  };
+  fit(false, 1);
+  CHECK(refuses([&] { fit(true, 2); }, {"wiring"}));
 }
 
 TEST_CASE("resuming is announced, and may go on for more epochs") {

@@ -1,12 +1,14 @@
 // BackupAndRestore. Beside the state of its run, a backup says which run that is, and which calls to fit the
 // program had finished with the same folder before it. A restarted program makes those calls again first.
 
+#include <fmt/ranges.h>
 #include <zlib.h>
 
 #include <map>
 
 #include "spool/data/files/atomic_file.hpp"
 #include "spool/layers/base/layer_state.hpp"
+#include "spool/models/network.hpp"
 #include "spool/tensor/locks.hpp"
 #include "spool/training/callbacks/callbacks.hpp"
 #include "spool/training/loops.hpp"
@@ -73,6 +75,8 @@ Index checksum(const Batch& samples) {
     for (const auto* tensors : {&samples.x, &samples.y}) {
       for (const Tensor& tensor : *tensors) of_row = checksum(tensor.rows(row, 1).to("cpu").bytes(), of_row);
     }
+    if (samples.sample_weight.defined())
+      of_row = checksum(samples.sample_weight.rows(row, 1).to("cpu").bytes(), of_row);
     sum += static_cast<std::uint32_t>(of_row);
   }
   return sum;
@@ -92,17 +96,30 @@ Config repeatable(const Config& config) {
 
 Config describe_run(const TrainingRun& run) {
   Config layers = Config::list();
+  Config connections = Config::list();
   for (LayerBase* layer : detail::all_layers(run.model.base())) {
-    if (layer->state().role == detail::Role::model) continue;
+    if (const auto* network = dynamic_cast<const Network*>(layer)) {
+      if (!network->state().built) continue;
+      for (const Graph::Node& node : network->graph().nodes)
+        connections.push_back(
+            fmt::format("{} of {}", node.layer.class_name(), fmt::join(node.inputs, " and ")));
+      continue;
+    }
     Config options = Fields::write([&](Fields& field) { detail::all_fields(*layer, field); });
     options.set("class", layer->class_name());
     layers.push_back(std::move(options));
   }
   Config losses = Config::list();
   for (const auto& loss : run.model.compiled()->options.loss) losses.push_back(to_config(loss));
+  Config class_weight = Config::list();
+  for (const auto& [label, weight] : run.options.class_weight)
+    class_weight.push_back(Config::list({label, weight}));
   Config description = Config::dict({{"layers", std::move(layers)},
+                                     {"wiring", std::move(connections)},
                                      {"optimizer", run.model.optimizer().initial_config()},
                                      {"loss", std::move(losses)},
+                                     {"loss_weights", to_config(run.model.compiled()->options.loss_weights)},
+                                     {"class_weight", std::move(class_weight)},
                                      {"steps_per_epoch", to_config(run.steps)},
                                      {"initial_epoch", run.options.initial_epoch}});
   if (run.samples != nullptr) description.set("data_checksum", checksum(*run.samples));
@@ -180,13 +197,11 @@ bool BackupAndRestore::claim() try {
   Origin saved{.description = "{}", .first_weights = origin_.first_weights};
   SavedState::read(arrays, [&](SavedState& state) { saved.list_state(state); });
 
-  if (saved.id != origin_.id || saved.first_weights != origin_.first_weights) {
-    const std::size_t position = origin_.earlier_calls.size();
-    const bool is_of_later_call =
-        position < saved.earlier_calls.size() && saved.earlier_calls[position] == origin_.id;
-    const bool is_of_ended_call = run().number > 0 && std::ranges::count(origin_.earlier_calls, saved.id) > 0;
-    if (is_of_later_call || is_of_ended_call) return !is_of_later_call;
-  }
+  const std::vector<double>& before = origin_.earlier_calls;
+  const std::size_t saved_position = saved.earlier_calls.size();
+  if (before.size() < saved_position && saved.earlier_calls[before.size()] == origin_.id) return false;
+  // One that an earlier call on this model has kept is of no more use.
+  if (run().number > 0 && saved_position < before.size() && before[saved_position] == saved.id) return true;
   const std::string found = difference(parse_json(saved.description), parse_json(origin_.description), "");
   if (!found.empty()) fail("{}", found);
   resume(arrays, saved.first_weights == origin_.first_weights);

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "spool/models/options/callback.hpp"
-#include "spool/models/options/saved_state.hpp"
+#include "spool/models/callback.hpp"
+#include "spool/models/saved_state.hpp"
 
 namespace spool::callbacks {
 

@@ -11,8 +11,8 @@
 #include "spool/data/dataset.hpp"
 #include "spool/losses/losses.hpp"
 #include "spool/metrics/metrics.hpp"
-#include "spool/models/options/callback.hpp"
-#include "spool/models/options/replicas.hpp"
+#include "spool/models/callback.hpp"
+#include "spool/models/replicas.hpp"
 #include "spool/optim/optimizers.hpp"
 
 namespace spool {

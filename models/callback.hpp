@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "spool/models/options/history.hpp"
+#include "spool/models/history.hpp"
 #include "spool/tensor/shape.hpp"
 
 namespace spool {

@@ -1,7 +1,7 @@
-#include "spool/models/options/replicas.hpp"
+#include "spool/models/replicas.hpp"
 
 #include "spool/autograd/ops/arithmetic.hpp"
-#include "spool/models/options/saved_state.hpp"
+#include "spool/models/saved_state.hpp"
 
 namespace spool {
 

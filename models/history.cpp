@@ -1,4 +1,4 @@
-#include "spool/models/options/history.hpp"
+#include "spool/models/history.hpp"
 
 #include <fmt/ranges.h>
 

@@ -1,4 +1,4 @@
-#include "spool/models/options/saved_state.hpp"
+#include "spool/models/saved_state.hpp"
 
 #include <algorithm>
 #include <utility>
