@@ -4,6 +4,7 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/seed_scope.hpp"
+#include "spool/graph/op_graph.hpp"
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/layers/base/registry.hpp"
 
@@ -46,8 +47,8 @@ void copy_state(const Layer& original, const Layer& copy) {
 }
 
 struct Probe {
-  double mean;
-  double stddev;
+  double low;
+  double high;
   Index length = 32;  ///< along an axis of unknown size
 };
 
@@ -62,7 +63,7 @@ std::vector<Tensor> random_inputs(const Layer& layer, const Probe& probe) {
       batch = std::max<Index>(2, 512 / std::max<Index>(shape.slice(std::min(1, shape.rank())).size(), 1));
     if (!shape.empty() && shape[0] == None) shape[0] = batch;
     inputs.push_back(
-        random::normal(shape, {.mean = probe.mean, .stddev = probe.stddev, .dtype = layer.dtype()})
+        random::uniform(shape, {.minval = probe.low, .maxval = probe.high, .dtype = layer.dtype()})
             .to(device_of(layer.base()).value_or(Device())));
   }
   return inputs;
@@ -88,6 +89,18 @@ bool have_same_bits(const Outputs& a, const Outputs& b) {
          });
 }
 
+/// Whether ops alone see the layer's values. Code of its own may index by them, and trust their range.
+bool takes_any_values(const Layer& layer, bool training) try {
+  std::vector<TensorSpec> specs;
+  for (const Tensor& x : random_inputs(layer, {0, 1})) specs.push_back({x.shape(), x.dtype()});
+  const Layer copy = layer.clone();
+  const OpGraph graph = trace(specs, [&](Inputs x) { return call(copy.base(), x, training); });
+  return std::ranges::none_of(
+      graph.nodes, [](const OpGraph::Node& node) { return node.parameters<OpaqueCall>() != nullptr; });
+} catch (const std::exception&) {
+  return false;
+}
+
 void compare(const Layer& layer, const Layer& rebuilt) {
   // A call in training mode may change weights, so it needs a clone.
   Layer reference = layer;
@@ -97,7 +110,10 @@ void compare(const Layer& layer, const Layer& rebuilt) {
   }
   for (const bool training : {false, true}) {
     if (training && reference.is(layer)) return;
-    for (const Probe& probe : {Probe{0, 1, 512}, {0, 1e3}, {0, 1e6}, {0.01, 0.002}}) {
+    std::vector<Probe> probes{{0, 1}};
+    if (takes_any_values(layer, training))
+      probes.insert(probes.end(), {{-3, 3, 512}, {-1e3, 1e3}, {-1e6, 1e6}, {0, 0.02}});
+    for (const Probe& probe : probes) {
       const std::vector<Tensor> inputs = random_inputs(layer, probe);
       const auto outputs = [&](const Layer& copy) { return outputs_of(layer, copy, inputs, training); };
       const Outputs expected = outputs(reference);

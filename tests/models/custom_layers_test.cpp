@@ -239,6 +239,18 @@ TEST_CASE("a traceable layer that draws numbers, or records a rule of its own, i
   }));
 }
 
+TEST_CASE("save gives a layer that reads its values only ones from 0 to 1") {
+  struct Lookup : LayerBase {
+    Tensor call(const Tensor& x, bool /*training*/) const override {
+      const std::vector<double> indices = x.to_vector();
+      CHECK(std::ranges::all_of(indices, [](double index) { return index >= 0 && index < 1; }));
+      return x;
+    }
+  };
+  const ScratchFolder folder;
+  Sequential{Input({2}), Lookup()}.save(folder / "model.keras");
+}
+
 TEST_CASE("a layer with randomness of its own saves") {
   struct Noisy : LayerBase {
     Tensor call(const Tensor& x, bool training) const override {
