@@ -42,9 +42,8 @@ class KerasArguments {
   /// `fallback` if it is missing or null.
   template <class T>
   T get(std::string_view key, T fallback) {
-    std::optional<T> value;
-    field_(key, value);
-    return value.value_or(std::move(fallback));
+    if (!(*this)[key].is_null()) field_(key, fallback);
+    return fallback;
   }
   /// One axis, a list of them, or none for all.
   Ints axes(std::string_view key = "axis");
