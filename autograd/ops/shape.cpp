@@ -22,7 +22,9 @@ Config list_of(const Shape& values) { return Config::list({values.begin(), value
 
 /// Whether the sizes agree wherever both are known.
 bool are_compatible(const Shape& a, const Shape& b) {
-  return std::ranges::equal(a, b, [](Index m, Index n) { return m == n || m == None || n == None; });
+  // Not std::ranges::equal, which may take Shape::size() for the number of axes.
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(),
+                    [](Index m, Index n) { return m == n || m == None || n == None; });
 }
 
 // Each of these two is the other's gradient.
