@@ -8,7 +8,8 @@ namespace spool::losses {
 namespace {
 
 bool fits(const Shape& given, const Shape& wanted) {
-  return std::ranges::equal(given, wanted, [](Index a, Index b) { return a == b || b == None; });
+  return std::equal(given.begin(), given.end(), wanted.begin(), wanted.end(),
+                    [](Index a, Index b) { return a == b || b == None; });
 }
 
 /// Whether they are the same but for a last axis of size 1.

@@ -17,7 +17,8 @@ using namespace spool::test;
 namespace {
 
 bool agrees_where_known(const Shape& symbolic, const Shape& actual) {
-  return std::ranges::equal(symbolic, actual, [](Index a, Index b) { return a == b || a == None; });
+  return std::equal(symbolic.begin(), symbolic.end(), actual.begin(), actual.end(),
+                    [](Index a, Index b) { return a == b || a == None; });
 }
 
 Verdict same(const Tensor& actual, const Tensor& expected) {
