@@ -46,6 +46,9 @@ endforeach()
 # Otherwise GCC keeps a branch around each floating-point operation that a select may discard.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/simd/elementwise/arithmetic.cpp
                             PROPERTIES COMPILE_OPTIONS -fno-trapping-math SKIP_PRECOMPILE_HEADERS ON)
+# The product's short loops are faster if none straddles two cache lines.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/simd/window/product.cpp
+                            PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 
 # Under sanitizers the inner loops are too slow unoptimized, and take minutes to optimize with every check.
 # So they are not unrolled, and leave the checking of their pointers to AddressSanitizer.
