@@ -2,6 +2,13 @@
 
 namespace spool {
 
+std::vector<TensorSpec> specs_of(Inputs tensors) {
+  std::vector<TensorSpec> specs;
+  specs.reserve(tensors.size());
+  for (const Tensor& x : tensors) specs.push_back({x.shape(), x.dtype()});
+  return specs;
+}
+
 // Frees the nodes upstream one at a time, since a long chain would overflow the stack. They wait in a list
 // that they make up themselves, as a destructor may not allocate.
 Node::~Node() {

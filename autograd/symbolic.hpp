@@ -22,6 +22,8 @@ struct TensorSpec {
   DType dtype;
 };
 
+std::vector<TensorSpec> specs_of(Inputs tensors);
+
 /// An op with its arguments, but for the tensors.
 struct Op {
   /// Appends the op's outputs to a list. It is made from a function that returns one tensor, or a vector.

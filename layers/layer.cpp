@@ -88,10 +88,8 @@ std::vector<Tensor> connect(const Layer& layer, const std::vector<Tensor>& input
          base.title());
   if (base.state().role == Role::operation)
     return in_layer(base, [&] { return base.call_all(inputs, false); });
-  std::vector<TensorSpec> specs;
-  for (const Tensor& x : inputs) specs.push_back({x.shape(), x.dtype()});
-  specs = build_for(base, shapes_of(inputs), inputs[0].dtype(),
-                    [&] { return detail::output_specs(base, specs); });
+  std::vector<TensorSpec> specs = build_for(base, shapes_of(inputs), inputs[0].dtype(),
+                                            [&] { return detail::output_specs(base, specs_of(inputs)); });
   return detail::add_call(layer, inputs, std::move(specs), options);
 }
 

@@ -10,6 +10,7 @@
 #include "spool/autograd/seed_scope.hpp"
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/models/network.hpp"
+#include "spool/training/rollback.hpp"
 
 namespace spool {
 namespace {
@@ -17,21 +18,11 @@ namespace {
 using Function = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
 /// While it lives, random draws repeat and advance no stream. When it goes, the variables are as they were.
-class Trial {
- public:
-  explicit Trial(std::vector<Variable> variables) : variables_(std::move(variables)) {}
-  ~Trial() {
-    for (std::size_t i = 0; i < before_.size(); ++i) {
-      if (Tensor(variables_[i]).id() != before_[i].id()) variables_[i].overwrite() = before_[i];
-    }
-  }
-  Trial(const Trial&) = delete;
-  Trial& operator=(const Trial&) = delete;
+struct Trial {
+  explicit Trial(std::vector<Variable> variables) : rollback(std::move(variables)) {}
 
- private:
-  std::vector<Variable> variables_;
-  std::vector<Tensor> before_{variables_.begin(), variables_.end()};
-  random::SeedScope same_draws_{0};
+  Rollback rollback;
+  random::SeedScope same_draws{0};
 };
 
 bool is_tracked(const Tensor& x) { return detail::is_tracked(std::array{TensorRef(x)}); }

@@ -10,31 +10,10 @@
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/training/batches.hpp"
 #include "spool/training/cut_weights.hpp"
+#include "spool/training/rollback.hpp"
 
 namespace spool {
 namespace {
-
-/// The weights that a forward pass may change, such as a batch norm's moving mean. Their old values come
-/// back when this is destroyed, unless keep() was called.
-class Statistics {
- public:
-  explicit Statistics(const Model& model) : variables(model.non_trainable_weights()) {}
-  ~Statistics() {
-    for (std::size_t i = 0; i < before_.size(); ++i) {
-      if (has_changed(i)) variables[i].overwrite() = before_[i];  // Unlike assign(), this takes no memory
-    }
-  }
-  Statistics(const Statistics&) = delete;
-  Statistics& operator=(const Statistics&) = delete;
-
-  bool has_changed(std::size_t i) const { return Tensor(variables[i]).id() != before_[i].id(); }
-  void keep() { before_.clear(); }
-
-  const std::vector<Variable> variables;
-
- private:
-  std::vector<Tensor> before_{variables.begin(), variables.end()};
-};
 
 /// Refuses a model that certainly cannot learn.
 void check_trainable(const Model& model, const Compiled& compiled, const std::vector<Variable>& trained) {
@@ -58,7 +37,7 @@ void require_finite(const Tensor& loss) {
   });
 }
 
-void require_finite(const Statistics& statistics) {
+void require_finite(const Rollback& statistics) {
   std::vector<Tensor> values(statistics.variables.size());
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (statistics.has_changed(i) && is_float(statistics.variables[i].dtype()))
@@ -117,7 +96,7 @@ std::vector<Tensor> backpropagate(GradientTape& tape, const Scores& scores,
 /// Gives every replica the totals and gradients of the whole batch, the mean of each statistic that has
 /// changed on any replica, and the learning rate of rank 0.
 void merge(const Replicas& replicas, const Share& share, const optim::Optimizer& optimizer,
-           const Statistics& statistics, Totals& totals, std::vector<Tensor>& gradients) {
+           const Rollback& statistics, Totals& totals, std::vector<Tensor>& gradients) {
   std::vector<double> figures = totals;
   for (std::size_t i = 0; i < statistics.variables.size(); ++i)
     figures.push_back(statistics.has_changed(i) && is_float(statistics.variables[i].dtype()) ? 1 : 0);
@@ -150,7 +129,7 @@ Logs Model::train_step(const Batch& part, const Replicas& replicas) const {
   check_trainable(*this, *compiled, weights);
   const Share share(part, replicas);
 
-  Statistics statistics(*this);
+  Rollback statistics(non_trainable_weights());  // A forward pass may change these, such as a moving mean
   // The replicas' totals are added up, so only one of them starts from those of the earlier steps.
   Totals totals = replicas.rank() == 0 ? compiled->totals : Totals(compiled->totals.size());
   std::vector<Tensor> gradients(weights.size());

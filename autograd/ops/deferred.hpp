@@ -42,9 +42,7 @@ inline Tensor defer_whole(Op op, std::vector<Tensor> inputs) {
   std::vector<Tensor> outputs;
   {
     const Tracing tracing;
-    std::vector<TensorSpec> specs;
-    for (const Tensor& x : inputs) specs.push_back({x.shape(), x.dtype()});
-    op.run(defer_all({"input", {}}, {}, std::move(specs)), outputs);
+    op.run(defer_all({"input", {}}, {}, specs_of(inputs)), outputs);
     op.mixes_samples =
         std::ranges::any_of(tracing.nodes, [](const auto& node) { return node->op.mixes_samples; });
   }

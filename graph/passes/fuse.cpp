@@ -44,8 +44,7 @@ void join(std::span<Node* const> nodes) {
     if (joined.origins.empty() || joined.origins.back().title != node->origins[0].title)
       joined.origins.push_back(node->origins[0]);
   }
-  joined.op.run = ops::chain_of(links);
-  joined.op.parameters = std::move(links);
+  joined.op.run = ops::chain_of(std::move(links));
   *nodes.back() = std::move(joined);
 }
 

@@ -56,10 +56,7 @@ std::vector<Tensor> cast_and_call(const LayerBase& layer, Inputs inputs, std::op
   if (Tracing::current() == nullptr || layer.is_traceable()) return detail::call(layer, cast, training);
 
   std::vector<TensorSpec> specs;
-  if (shapes.empty()) {
-    for (const Tensor& x : cast) specs.push_back({x.shape(), x.dtype()});
-    specs = detail::output_specs(layer, specs);
-  }
+  if (shapes.empty()) specs = detail::output_specs(layer, specs_of(cast));
   for (const Shape& shape : shapes) specs.push_back({shape, layer.dtype()});
   const auto run = [&layer, training](Inputs in) { return detail::call(layer, in, training); };
   return defer_all({"layer", run, {}, !layer.is_samplewise(), detail::OpaqueCall{&layer, training}},
@@ -103,14 +100,12 @@ std::vector<Tensor> detail::apply(const LayerBase& layer, Inputs inputs, std::op
 }
 
 std::vector<TensorSpec> detail::output_specs(const LayerBase& layer, const std::vector<TensorSpec>& inputs) {
-  std::vector<TensorSpec> outputs;
   const bool is_model = layer.state().role == Role::model;
   if (layer.is_traceable() && !is_model) {
     const Tracing tracing;
-    for (const Tensor& y : apply(layer, defer_all({"input", {}}, {}, inputs), false))
-      outputs.push_back({y.shape(), y.dtype()});
-    return outputs;
+    return specs_of(apply(layer, defer_all({"input", {}}, {}, inputs), false));
   }
+  std::vector<TensorSpec> outputs;
   std::vector<Shape> shapes;
   for (const TensorSpec& input : inputs) shapes.push_back(input.shape);
   const Tracing::Pause pause;

@@ -91,8 +91,7 @@ bool have_same_bits(const Outputs& a, const Outputs& b) {
 
 /// Whether ops alone see the layer's values. Code of its own may index by them, and trust their range.
 bool takes_any_values(const Layer& layer, bool training) try {
-  std::vector<TensorSpec> specs;
-  for (const Tensor& x : random_inputs(layer, {0, 1})) specs.push_back({x.shape(), x.dtype()});
+  const std::vector<TensorSpec> specs = specs_of(random_inputs(layer, {0, 1}));
   const Layer copy = layer.clone();
   const OpGraph graph = trace(specs, [&](Inputs x) { return call(copy.base(), x, training); });
   return std::ranges::none_of(

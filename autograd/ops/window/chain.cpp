@@ -275,8 +275,7 @@ class RememberingChain {
     for (std::atomic<const Entry*>& slot : entries_) {
       const Entry* entry = slot;
       if (entry == nullptr) {
-        auto made = std::make_unique<Entry>(Entry{{links_, tensors}, {}, inputs[0].device()});
-        for (const Tensor& x : inputs) made->specs.push_back({x.shape(), x.dtype()});
+        auto made = std::make_unique<Entry>(Entry{{links_, tensors}, specs_of(inputs), inputs[0].device()});
         if (slot.compare_exchange_strong(entry, made.get())) entry = made.release();
       }
       if (entry->fits(inputs) && entry->group.link_count() == links_.size()) return entry->group.run(tensors);

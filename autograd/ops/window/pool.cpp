@@ -33,12 +33,15 @@ Config pool_config(const Ints& sizes, const Tensor& x) {
   return is_square ? given.items()[0] : given;
 }
 
-Tensor sliding(std::string_view op, const Pool& pool, const Tensor& x) {
-  const kernels::Pool geometry = detail::pool_geometry(fmt::format("{}: ", op), pool, x.shape());
+/// The op that an error's prefix names.
+std::string_view op_in(std::string_view prefix) { return prefix.substr(0, prefix.find(':')); }
+
+Tensor sliding(std::string_view prefix, const Pool& pool, const Tensor& x) {
+  const kernels::Pool geometry = detail::pool_geometry(prefix, pool, x.shape());
   if (!x.is_symbolic()) return detail::pool(geometry, x);
   return defer(
-      {op,
-       [=](Inputs in) { return sliding(op, pool, in[0]); },
+      {op_in(prefix),
+       [=](Inputs in) { return sliding(prefix, pool, in[0]); },
        {{"pool_size", pool_config(pool.pool_size, x)},
         {"strides", pool_config(pool.options.strides.empty() ? pool.pool_size : pool.options.strides, x)},
         {"padding", to_string(pool.options.padding)}},
@@ -47,12 +50,11 @@ Tensor sliding(std::string_view op, const Pool& pool, const Tensor& x) {
       {promoted(x)}, {geometry.output, is_float(x.dtype()) ? x.dtype() : DType::float32});
 }
 
-Tensor adaptive(std::string_view op, bool is_max, const Tensor& x, const Ints& size) {
-  const kernels::Pool geometry =
-      detail::adaptive_pool_geometry(fmt::format("{}: ", op), is_max, x.shape(), size);
+Tensor adaptive(std::string_view prefix, bool is_max, const Tensor& x, const Ints& size) {
+  const kernels::Pool geometry = detail::adaptive_pool_geometry(prefix, is_max, x.shape(), size);
   if (!x.is_symbolic()) return detail::pool(geometry, x);
-  return defer({op,
-                [=](Inputs in) { return adaptive(op, is_max, in[0], size); },
+  return defer({op_in(prefix),
+                [=](Inputs in) { return adaptive(prefix, is_max, in[0], size); },
                 {{"output_size", spatial_config(size, x)}}},
                {promoted(x)}, {geometry.output, is_float(x.dtype()) ? x.dtype() : DType::float32});
 }
@@ -67,7 +69,7 @@ Tensor detail::pool(const kernels::Pool& pool, const Tensor& x) {
 }
 
 Tensor max_pool(const Tensor& inputs, const Ints& pool_size, const PoolOptions& options) {
-  return sliding("max_pool", {true, pool_size, options}, inputs);
+  return sliding("max_pool: ", {true, pool_size, options}, inputs);
 }
 
 Tensor max_pool(const Tensor& inputs, const Ints& pool_size, const Ints& strides, Padding padding) {
@@ -75,7 +77,7 @@ Tensor max_pool(const Tensor& inputs, const Ints& pool_size, const Ints& strides
 }
 
 Tensor average_pool(const Tensor& inputs, const Ints& pool_size, const PoolOptions& options) {
-  return sliding("average_pool", {false, pool_size, options}, inputs);
+  return sliding("average_pool: ", {false, pool_size, options}, inputs);
 }
 
 Tensor average_pool(const Tensor& inputs, const Ints& pool_size, const Ints& strides, Padding padding) {
@@ -91,11 +93,11 @@ Tensor avg_pool(const Tensor& inputs, const Ints& pool_size, const Ints& strides
 }
 
 Tensor adaptive_max_pool(const Tensor& inputs, const Ints& output_size) {
-  return adaptive("adaptive_max_pool", true, inputs, output_size);
+  return adaptive("adaptive_max_pool: ", true, inputs, output_size);
 }
 
 Tensor adaptive_average_pool(const Tensor& inputs, const Ints& output_size) {
-  return adaptive("adaptive_average_pool", false, inputs, output_size);
+  return adaptive("adaptive_average_pool: ", false, inputs, output_size);
 }
 
 }  // namespace spool::ops
