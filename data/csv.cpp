@@ -1,20 +1,22 @@
 #include "spool/data/csv.hpp"
 
 #include <fmt/ranges.h>
-#include <utf8proc.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <map>
-#include <set>
+#include <numeric>
 
+#include "spool/data/csv/gaps.hpp"
 #include "spool/data/csv/layout.hpp"
 #include "spool/data/csv/number.hpp"
 #include "spool/data/files/read_file.hpp"
+#include "spool/data/files/unicode.hpp"
 
 namespace spool {
 namespace {
 
+using detail::composed;
+using detail::GapRule;
 using detail::Grid;
 using detail::parse_number;
 
@@ -30,20 +32,10 @@ std::string some_of(const std::vector<std::string>& names) {
                      std::ssize(names) - most);
 }
 
-std::string normalized(std::string_view text, utf8proc_uint8_t* (*form)(const utf8proc_uint8_t*)) {
-  const std::string copy(text);
-  const std::unique_ptr<void, void (*)(void*)> result(
-      form(reinterpret_cast<const utf8proc_uint8_t*>(copy.c_str())), std::free);
-  return result ? static_cast<const char*>(result.get()) : copy;
-}
-
-/// The same for texts that look the same: systems store an accent with its letter or after it.
-std::string composed(std::string_view text) { return normalized(text, utf8proc_NFC); }
-
 /// The same for texts that differ only in letter case, width or a full stop at the end.
 std::string folded(std::string_view text) {
   if (text.size() > 1 && text.ends_with('.')) text.remove_suffix(1);
-  return normalized(text, utf8proc_NFKC_Casefold);
+  return detail::case_folded(text);
 }
 
 Grid read_grid(std::string bytes, const CsvOptions& options) {
@@ -61,18 +53,45 @@ struct Table::Content {
         grid(std::move(cells)),
         first_row(options.names.empty() ? 1 : 0),
         columns(options.names),
-        given_decimal(options.decimal) {
+        given_decimal(options.decimal),
+        rule(detail::gap_rule_of(options)),
+        fill_value(options.fill_value),
+        markers(grid, first_row, first_row == 1 ? grid.width(0) : columns.size(), options),
+        samples(grid.rows() - first_row) {
     while (first_row == 1 && columns.size() < grid.width(0))
       columns.emplace_back(grid.cell(0, columns.size()));
     for (std::size_t column = 0; column < columns.size(); ++column)
       positions.emplace(folded(columns[column]), column);
-    for (std::size_t row = first_row; row < grid.rows(); ++row) {
-      if (grid.width(row) <= columns.size()) continue;
-      fail(
-          "{}: line {} has {} cells, but the columns are {}; a cell that holds the delimiter needs quotes "
-          "around it. {}",
-          path, grid.line(row), grid.width(row), some_of(columns), layout_advice);
+    std::iota(samples.begin(), samples.end(), first_row);
+    for (const std::size_t row : samples) check_width(row);
+    for (const std::string& name : options.drop_gaps_in) drop_gaps_in(position(name));
+    for (std::size_t column = 0; rule == GapRule::drop && column < columns.size(); ++column) {
+      if (!columns[column].empty()) drop_gaps_in(column);
     }
+  }
+
+  /// A row may end early, in gaps. But between spaces, nothing tells which of its cells it lacks.
+  void check_width(std::size_t row) const {
+    const bool is_long = grid.width(row) > columns.size();
+    if (!is_long && (grid.delimiter() != ' ' || grid.width(row) == columns.size())) return;
+    fail("{}: line {} has {} cells, but the columns are {}; {}. {}", path, grid.line(row), grid.width(row),
+         some_of(columns),
+         is_long ? "a cell that holds the delimiter needs quotes around it"
+                 : "between spaces, a gap needs a marker such as NA",
+         layout_advice);
+  }
+
+  bool is_gap(std::size_t row, std::size_t column) const {
+    return markers.match(grid.cell(row, column), column);
+  }
+
+  void drop_gaps_in(std::size_t column) {
+    std::erase_if(samples, [&](std::size_t row) { return is_gap(row, column); });
+    if (!samples.empty()) return;
+    fail(
+        R"({}: no row is left once those with a gap in "{}" are dropped; to look only at the columns that you )"
+        R"(use, list them in {{.drop_gaps_in = {{...}}}} and leave out "drop")",
+        path, columns[column]);
   }
 
   /// A name matches in any letter case, unless that makes it match several.
@@ -94,25 +113,33 @@ struct Table::Content {
     fail("{}: line {}, column \"{}\": {}", path, grid.line(row), columns[column], why);
   }
 
-  std::string_view filled_cell(std::size_t row, std::size_t column) const {
+  [[noreturn]] void refuse_gap(std::size_t row, std::size_t column, std::string_view advice) const {
     const std::string_view cell = grid.cell(row, column);
-    if (cell.empty()) refuse(row, column, "the cell is empty");
-    return cell;
+    refuse(row, column,
+           fmt::format("{}; {}", cell.empty() ? "the cell is empty" : fmt::format("\"{}\" marks a gap", cell),
+                       advice));
   }
 
   /// A column's decimal mark: the one given, or that of its first cell which only one mark can read, or '\0'.
   char decimal_of(std::size_t column) const {
     for (std::size_t row = first_row; given_decimal == '\0' && row < grid.rows(); ++row) {
       const std::string_view cell = grid.cell(row, column);
-      if (cell.find_first_of(".,") == std::string_view::npos) continue;
+      if (std::ranges::none_of(cell, [](char c) { return c == '.' || c == ','; }) || is_gap(row, column))
+        continue;
       const bool with_point = parse_number(cell, '.').has_value();
       if (with_point != parse_number(cell, ',').has_value()) return with_point ? '.' : ',';
     }
     return given_decimal;
   }
 
+  /// NaN for a gap.
   double number(std::size_t row, std::size_t column, char decimal) const {
-    const std::string_view cell = filled_cell(row, column);
+    const std::string_view cell = grid.cell(row, column);
+    if (markers.match(cell, column)) {
+      if (rule != GapRule::error) return NAN;
+      refuse_gap(row, column,
+                 R"(give {.gaps = "drop"}, "nan", "fill", "mean", "median", "ffill" or "interpolate")");
+    }
     // Spreadsheets separate with semicolons where the comma marks decimals.
     const char likely = decimal != '\0' ? decimal : grid.delimiter() == ';' ? ',' : '.';
     const char other = likely == '.' ? ',' : '.';
@@ -126,9 +153,20 @@ struct Table::Content {
     if (value) return *value;
     refuse(
         row, column,
-        fmt::format(
-            "\"{:.60}\" is not a number{}", cell,
-            parse_number(cell, other) ? fmt::format(" with this column's decimal mark, '{}'", likely) : ""));
+        fmt::format("\"{:.60}\" is not a number{}", cell,
+                    parse_number(cell, other) ? fmt::format(" with this column's decimal mark, '{}'", likely)
+                                              : "; if it marks a gap, list it in {.na_values = {...}}"));
+  }
+
+  /// Fills the gaps of a column, whose values lie `stride` apart.
+  template <class T>
+  void fill_gaps(std::size_t column, T* first, std::size_t stride) const {
+    std::vector<double> values(samples.size());
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = first[i * stride];
+    if (rule != GapRule::fill && std::ranges::all_of(values, [](double value) { return std::isnan(value); }))
+      fail(R"({}: the column "{}" has only gaps, and so no value to fill them from)", path, columns[column]);
+    detail::fill_gaps(values, rule, fill_value);
+    for (std::size_t i = 0; i < values.size(); ++i) first[i * stride] = static_cast<T>(values[i]);
   }
 
   /// The classes of a column, given the first row of each of its spellings.
@@ -161,6 +199,10 @@ struct Table::Content {
   std::vector<std::string> columns;
   std::multimap<std::string, std::size_t> positions;
   char given_decimal;
+  GapRule rule;
+  double fill_value;
+  detail::GapMarkers markers;
+  std::vector<std::size_t> samples;  ///< their rows in the grid
 };
 
 const std::vector<std::string>& Table::columns() const { return content_->columns; }
@@ -171,23 +213,33 @@ std::vector<std::string> Table::columns_except(const std::vector<std::string>& n
   return rest;
 }
 
-Index Table::rows() const { return static_cast<Index>(content_->grid.rows() - content_->first_row); }
+Index Table::rows() const { return std::ssize(content_->samples); }
 
 Tensor Table::numbers(const std::vector<std::string>& names, DType dtype) const {
-  std::vector<std::pair<std::size_t, char>> wanted;
+  struct Wanted {
+    std::size_t column;
+    char decimal;
+    bool has_gap = false;
+  };
+  const Content& table = *content_;
+  std::vector<Wanted> wanted;
   wanted.reserve(names.size());
   for (const std::string& name : names) {
-    const std::size_t column = content_->position(name);
-    wanted.emplace_back(column, content_->decimal_of(column));
+    const std::size_t column = table.position(name);
+    wanted.push_back({column, table.decimal_of(column)});
   }
   Tensor result = Tensor::uninitialized({rows(), std::ssize(names)}, dtype);
   visit_float("Table::numbers", dtype, [&]<class T>(T) {
     T* to = result.mutable_data<T>();
-    for (std::size_t row = content_->first_row; row < content_->grid.rows(); ++row) {
-      for (const auto& [column, decimal] : wanted) {
-        *to = static_cast<T>(content_->number(row, column, decimal));
-        if (std::isinf(*to++)) content_->refuse(row, column, "the number is too large for float32");
+    for (const std::size_t row : table.samples) {
+      for (auto& [column, decimal, has_gap] : wanted) {
+        *to = static_cast<T>(table.number(row, column, decimal));
+        has_gap = has_gap || std::isnan(*to);
+        if (std::isinf(*to++)) table.refuse(row, column, "the number is too large for float32");
       }
+    }
+    for (std::size_t i = 0; i < wanted.size() && table.rule >= GapRule::fill; ++i) {
+      if (wanted[i].has_gap) table.fill_gaps(wanted[i].column, result.mutable_data<T>() + i, wanted.size());
     }
   });
   return result;
@@ -197,14 +249,23 @@ Labels Table::labels(const std::string& name, std::vector<std::string> class_nam
   const Content& table = *content_;
   const std::size_t column = table.position(name);
   std::map<std::string_view, std::size_t> first_rows;
-  for (std::size_t row = table.first_row; row < table.grid.rows(); ++row)
-    first_rows.try_emplace(table.filled_cell(row, column), row);
+  for (const std::size_t row : table.samples) first_rows.try_emplace(table.grid.cell(row, column), row);
+  std::erase_if(first_rows, [&](const auto& entry) {
+    const auto& [cell, row] = entry;
+    if (!table.is_gap(row, column) || std::ranges::count(class_names, cell) > 0) return false;
+    if (table.rule == GapRule::nan || table.rule == GapRule::ffill) return true;
+    table.refuse_gap(
+        row, column,
+        R"(give {.gaps = "drop"}, "nan" or "ffill", or list the column in {.drop_gaps_in = {...}}. )"
+        "If it is a class, list it in class_names");
+  });
+  if (first_rows.empty()) fail(R"({}: the column "{}" has only gaps)", table.path, name);
   if (class_names.empty()) class_names = table.classes(column, first_rows);
 
   std::map<std::string, std::int32_t> label_of_class;
   for (std::int32_t label = 0; const std::string& known : class_names)
     label_of_class.emplace(composed(known), label++);
-  std::map<std::string_view, std::int32_t> label_of_cell;
+  std::map<std::string_view, double> label_of_cell;
   for (const auto& [cell, row] : first_rows) {
     const auto found = label_of_class.find(composed(cell));
     if (found == label_of_class.end())
@@ -213,10 +274,12 @@ Labels Table::labels(const std::string& name, std::vector<std::string> class_nam
     label_of_cell.emplace(cell, found->second);
   }
 
-  std::vector<std::int32_t> y;
-  for (std::size_t row = table.first_row; row < table.grid.rows(); ++row)
-    y.push_back(label_of_cell[table.grid.cell(row, column)]);
-  return {Tensor({rows()}, y), std::move(class_names)};
+  std::vector<double> y;
+  y.reserve(table.samples.size());
+  for (const std::size_t row : table.samples)
+    y.push_back(label_of_cell.try_emplace(table.grid.cell(row, column), NAN).first->second);
+  detail::fill_gaps(y, table.rule == GapRule::ffill ? GapRule::ffill : GapRule::fill, -1);
+  return {Tensor({rows()}, std::vector<std::int32_t>(y.begin(), y.end())), std::move(class_names)};
 }
 
 Table load_csv(const std::filesystem::path& path, const CsvOptions& options) try {

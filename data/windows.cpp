@@ -30,8 +30,35 @@ void add_starts(std::vector<std::int32_t>& starts, Index first, Index last, Inde
     starts.push_back(static_cast<std::int32_t>(start));
 }
 
-Dataset windows_at(const std::vector<std::int32_t>& starts, const Tensor& data, const Tensor& targets,
-                   Index length, const WindowOptions& options) {
+/// For each step, whether one of its values is NaN.
+std::vector<bool> steps_with_nan(const Tensor& series) {
+  std::vector<bool> has_nan(static_cast<std::size_t>(series.shape()[0]));
+  const std::vector<double> values = series.to_vector();
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (std::isnan(values[i])) has_nan[i / (values.size() / has_nan.size())] = true;
+  }
+  return has_nan;
+}
+
+void drop_windows_with_gaps(std::vector<std::int32_t>& starts, const Tensor& data, const Tensor& targets,
+                            Index length, Index sampling_rate) {
+  const std::vector<bool> is_gap = steps_with_nan(data);
+  const auto next = static_cast<std::size_t>(sampling_rate);
+  // How long a window from each step can be.
+  std::vector<Index> room(is_gap.size());
+  for (std::size_t step = room.size(); step-- > 0;)
+    room[step] = is_gap[step] ? 0 : 1 + (step + next < room.size() ? room[step + next] : 0);
+  const std::vector<bool> lacks_target = targets.defined() ? steps_with_nan(targets) : is_gap;
+  std::erase_if(starts, [&](std::int32_t start) {
+    return room[static_cast<std::size_t>(start)] < length || lacks_target[static_cast<std::size_t>(start)];
+  });
+  if (starts.empty())
+    fail("windows: each one of {} steps has a gap; fill the gaps, or use shorter windows", length);
+}
+
+Dataset windows_at(std::vector<std::int32_t> starts, const Tensor& data, const Tensor& targets, Index length,
+                   const WindowOptions& options) {
+  if (options.skip_gaps) drop_windows_with_gaps(starts, data, targets, length, options.sampling_rate);
   std::vector<std::int32_t> offsets;
   add_starts(offsets, 0, (length - 1) * options.sampling_rate, options.sampling_rate);
   const auto load = [data, targets, offsets = Tensor({length}, offsets),
@@ -59,7 +86,7 @@ Dataset timeseries_dataset_from_array(const Tensor& data, const Tensor& targets,
   if (targets.defined()) last = std::min(last, Batch{{targets}}.size() - 1);
   std::vector<std::int32_t> starts;
   add_starts(starts, 0, last, options.sequence_stride);
-  return windows_at(starts, data, targets, sequence_length, options);
+  return windows_at(std::move(starts), data, targets, sequence_length, options);
 }
 
 Dataset labelled_windows(const Tensor& data, const Tensor& labels, Index sequence_length,
@@ -73,13 +100,17 @@ Dataset labelled_windows(const Tensor& data, const Tensor& labels, Index sequenc
   std::vector<std::int32_t> starts;
   std::map<double, Index> longest_runs;
   for (auto run = label.begin(); run != label.end();) {
+    if (options.skip_gaps && (std::isnan(*run) || *run == -1)) {
+      ++run;
+      continue;
+    }
     if (std::isnan(*run)) fail("labelled_windows: the label of step {} is NaN", run - label.begin());
     const auto end = std::find_if(run + 1, label.end(), [&](double other) { return other != *run; });
     add_starts(starts, run - label.begin(), end - label.begin() - span, options.sequence_stride);
     longest_runs[*run] = std::max(longest_runs[*run], end - run);
     run = end;
   }
-  if (steps == 0) fail("labelled_windows: the series has no steps");
+  if (longest_runs.empty()) fail("labelled_windows: the series has no steps with a label");
   const auto& [briefest, longest] =
       *std::ranges::min_element(longest_runs, {}, [](const auto& entry) { return entry.second; });
   if (longest < span) {
@@ -88,7 +119,7 @@ Dataset labelled_windows(const Tensor& data, const Tensor& labels, Index sequenc
         "class would have no window; use shorter windows, or remove its steps",
         span, briefest, longest);
   }
-  return windows_at(starts, data, labels, sequence_length, options);
+  return windows_at(std::move(starts), data, labels, sequence_length, options);
 }
 
 }  // namespace spool

@@ -13,6 +13,9 @@ struct WindowOptions {
   Index batch_size = 128;
   bool shuffle = false;
   std::optional<std::uint64_t> seed{};
+  /// Whether to leave out each window that holds a NaN, or whose target is one or has the label -1: the gaps
+  /// of a table that was read with `.gaps = "nan"`.
+  bool skip_gaps = false;
 };
 
 /// For forecasting: the window that starts at step i has the target `targets[i]`. Windows end where the

@@ -1,10 +1,9 @@
 #include "spool/plots/svg.hpp"
 
-#include <utf8proc.h>
-
 #include <cmath>
 
 #include "spool/data/files/atomic_file.hpp"
+#include "spool/data/files/unicode.hpp"
 #include "spool/tensor/error.hpp"
 #include "spool/tensor/names.hpp"
 
@@ -18,21 +17,15 @@ std::string hex(const Colour& colour) {
 
 /// What XML cannot hold, such as a control code or a byte that is not UTF-8, becomes the replacement
 /// character.
-std::vector<utf8proc_int32_t> characters_of(std::string_view text) {
-  std::vector<utf8proc_int32_t> characters;
-  while (!text.empty()) {
-    utf8proc_int32_t code = 0;
-    const auto length =
-        utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
-    characters.push_back(code < ' ' || code == 0xFFFE || code == 0xFFFF ? 0xFFFD : code);
-    text.remove_prefix(length > 0 ? static_cast<std::size_t>(length) : 1);
-  }
+std::vector<std::int32_t> characters_of(std::string_view text) {
+  std::vector<std::int32_t> characters = code_points(text);
+  for (std::int32_t& code : characters) code = code < ' ' || code == 0xFFFE || code == 0xFFFF ? 0xFFFD : code;
   return characters;
 }
 
 std::string escaped(std::string_view text) {
   std::string markup;
-  for (const utf8proc_int32_t code : characters_of(text)) {
+  for (const std::int32_t code : characters_of(text)) {
     const bool is_plain = code < 127 && code != '<' && code != '>' && code != '&';
     markup += is_plain ? std::string(1, static_cast<char>(code)) : fmt::format("&#{};", code);
   }
@@ -83,8 +76,8 @@ void Svg::save(const std::filesystem::path& path) const {
 
 double Svg::width_of(std::string_view text) {
   double width = 0;
-  for (const utf8proc_int32_t code : characters_of(text))
-    width += (code >= 'A' && code <= 'Z' ? 9 : 6.8) * utf8proc_charwidth(code);
+  for (const std::int32_t code : characters_of(text))
+    width += (code >= 'A' && code <= 'Z' ? 9 : 6.8) * character_width(code);
   return width;
 }
 

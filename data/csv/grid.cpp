@@ -1,17 +1,15 @@
 #include "spool/data/csv/grid.hpp"
 
-#include <iconv.h>
-
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <memory>
-#include "spool/tensor/locks.hpp"
+
+#include "spool/data/files/unicode.hpp"
 
 namespace spool::detail {
 namespace {
 
 std::string_view trimmed(std::string_view text) {
+  const auto is_visible_ascii = [](char c) { return c > ' ' && c < 127; };
+  if (text.empty() || (is_visible_ascii(text.front()) && is_visible_ascii(text.back()))) return text;
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view space : {" ", "\t", "\u00A0"}) {
@@ -33,9 +31,25 @@ std::string_view take_line(std::string_view& text) {
 
 /// The position of the first `delimiter` or line end from `start` on, or the end of `text`.
 std::size_t cell_end(std::string_view text, char delimiter, std::size_t start = 0) {
-  while (start < text.size() && text[start] != delimiter && text[start] != '\n' && text[start] != '\r')
-    ++start;
+  const char twin = delimiter == ' ' ? '\t' : delimiter;
+  const auto ends = [&](char c) { return c == delimiter || c == twin || c == '\n' || c == '\r'; };
+  while (start < text.size() && !ends(text[start])) ++start;
   return start;
+}
+
+void skip_blanks(std::string_view& text) {
+  while (text.starts_with(' ') || text.starts_with('\t')) text.remove_prefix(1);
+}
+
+/// Takes the delimiter off the front of `text`, if one is there. Blanks at the end of a line are none.
+bool take_delimiter(std::string_view& text, char delimiter) {
+  if (delimiter == ' ') {
+    skip_blanks(text);
+    return !text.empty() && text[0] != '\n' && text[0] != '\r';
+  }
+  if (!text.starts_with(delimiter)) return false;
+  text.remove_prefix(1);
+  return true;
 }
 
 /// The position of the quote that closes the one at `open`, or npos. A doubled quote closes nothing.
@@ -64,10 +78,9 @@ void Grid::read_row(std::string_view& text) {
   // In a table of one column, this is how programs write a missing value.
   const bool is_missing_value = text.starts_with("\"\"") && !rows_.empty() && !rows_.back().is_split;
   Row row{.first_cell = bounds_.size() - 1, .line = next_line_};
-  for (read_cell(text, row); error_.empty() && text.starts_with(delimiter_); read_cell(text, row)) {
-    text.remove_prefix(1);
+  if (delimiter_ == ' ') skip_blanks(text);
+  for (read_cell(text, row); error_.empty() && take_delimiter(text, delimiter_); read_cell(text, row))
     row.is_split = true;
-  }
   take_line(text);
   ++next_line_;
   bounds_.resize(row.first_cell + row.width + 1);
@@ -105,46 +118,30 @@ void Grid::read_cell(std::string_view& text, Row& row) {
       end = end_after_quote;
     }
   }
-  for (std::size_t i = 0; i < cell.size(); ++i) {
-    text_ += cell[i];
-    if (cell[i] == '"' && is_quoted)
-      ++i;
-    else if (cell[i] == '"')
-      row.has_stray_quote = true;
+  if (!cell.empty() || (is_quoted && delimiter_ == ' ')) row.width = bounds_.size() - row.first_cell;
+  for (std::size_t quote = 0; is_quoted && (quote = cell.find('"')) != std::string_view::npos;) {
+    text_ += cell.substr(0, quote + 1);
+    cell.remove_prefix(quote + 2);  // it is doubled
   }
+  row.has_stray_quote = row.has_stray_quote || cell.find('"') != std::string_view::npos;
+  text_ += cell;
   bounds_.push_back(text_.size());
-  if (!cell.empty()) row.width = bounds_.size() - 1 - row.first_cell;
   text.remove_prefix(end);
 }
 
 std::string decode_text(std::string bytes, const std::string& encoding) {
-  const auto no_fork = spool::detail::delay_forks();
-  iconv_t opened = iconv_open("UTF-8", encoding.c_str());
-  if (reinterpret_cast<std::intptr_t>(opened) == -1) fail("the encoding \"{}\" is unknown", encoding);
-  const std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter(opened, iconv_close);
-
-  std::string text;
-  text.reserve(bytes.size());
-  char* from = bytes.data();
-  for (std::size_t left = bytes.size(); left > 0;) {
-    std::array<char, 16384> chunk{};
-    char* to = chunk.data();
-    std::size_t room = chunk.size();
-    const bool invalid = iconv(opened, &from, &left, &to, &room) == SIZE_MAX && errno != E2BIG;
-    const std::string_view part(chunk.data(), to);
-    text += part.substr(0, part.find('\0'));
-    if (invalid || part.find('\0') != std::string_view::npos) {
-      fail(
-          "line {} is not {} text; save the table as UTF-8 CSV, or name its encoding, such as "
-          "{{.encoding = \"WINDOWS-1252\"}} or \"UTF-16\"",
-          1 + std::count(text.begin(), text.end(), '\n'), encoding);
-    }
+  auto [text, is_whole] = to_utf8(std::move(bytes), encoding);
+  if (const std::string_view good = std::string_view(text).substr(0, text.find('\0'));
+      !is_whole || good.size() < text.size()) {
+    fail(
+        "line {} is not {} text; save the table as UTF-8 CSV, or name its encoding, such as "
+        "{{.encoding = \"WINDOWS-1252\"}} or \"UTF-16\"",
+        1 + std::count(good.begin(), good.end(), '\n'), encoding);
   }
   constexpr std::string_view byte_order_mark = "\uFEFF";
   std::size_t start = 0;
   while (std::string_view(text).substr(start).starts_with(byte_order_mark)) start += byte_order_mark.size();
-  text.erase(0, start);
-  return text;
+  return std::move(text.erase(0, start));
 }
 
 }  // namespace spool::detail

@@ -14,14 +14,14 @@ namespace spool::detail {
 class Grid {
  public:
   /// Reads rows from `first_line` on, up to `most_rows` or an error. With '\0' as `delimiter`, a row is one
-  /// cell.
+  /// cell. With ' ', any run of spaces and tabs parts two cells.
   Grid(std::string_view text, char delimiter, Index first_line, std::size_t most_rows = SIZE_MAX);
 
   char delimiter() const { return delimiter_; }
   std::size_t rows() const { return rows_.size(); }
   /// The line of the file on which a row starts, from 1.
   Index line(std::size_t row) const { return rows_[row].line; }
-  /// The number of cells up to the last one that is not empty.
+  /// The number of cells up to the last one that is not empty. Between spaces, `""` counts too.
   std::size_t width(std::size_t row) const { return rows_[row].width; }
   /// Empty beyond the row's end.
   std::string_view cell(std::size_t row, std::size_t column) const;

@@ -1,11 +1,11 @@
 #include "spool/data/csv/layout.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <map>
 #include <set>
 
+#include "spool/data/csv/gaps.hpp"
 #include "spool/data/csv/number.hpp"
 #include "spool/tensor/names.hpp"
 
@@ -14,26 +14,24 @@ namespace {
 
 constexpr std::size_t sampled_rows = 200;
 
-bool is_number(std::string_view cell) { return parse_number(cell, '.') || parse_number(cell, ','); }
-
-bool has_number(const Grid& grid, std::size_t row) {
-  for (std::size_t column = 0; column < grid.width(row); ++column) {
-    if (is_number(grid.cell(row, column))) return true;
-  }
-  return false;
+std::size_t count_numbers(const Grid& grid, std::size_t row) {
+  std::size_t count = 0;
+  for (std::size_t column = 0; column < grid.width(row); ++column)
+    count += is_number(grid.cell(row, column)) ? 1 : 0;
+  return count;
 }
+
+bool has_number(const Grid& grid, std::size_t row) { return count_numbers(grid, row) > 0; }
 
 /// Whether a row shows itself to be a header: it has a word above a number, and any numbers of its own are
 /// whole, as years are.
 bool is_surely_header(const Grid& grid, std::size_t row) {
-  constexpr std::array<std::string_view, 9> missing_values{"",    "?",   "na",   "n/a", "#n/a",
-                                                           "nan", "inf", "none", "null"};
   bool has_word_above_number = false;
   for (std::size_t column = 0; column < grid.width(row) && row + 1 < grid.rows(); ++column) {
     const std::string_view cell = grid.cell(row, column);
     if (is_number(cell) && cell.find_first_not_of("0123456789") != std::string_view::npos) return false;
-    const bool is_word = cell.find_first_of("0123456789+-.<>") != 0 &&
-                         std::ranges::count(missing_values, lower_case(cell)) == 0;
+    const bool is_word =
+        cell.find_first_of("0123456789+-.<>") != 0 && !is_usual_gap(cell) && lower_case(cell) != "inf";
     has_word_above_number |= is_word && is_number(grid.cell(row + 1, column));
   }
   return has_word_above_number;
@@ -51,7 +49,8 @@ std::size_t find_header(const Grid& grid) {
   const std::size_t width = std::ranges::max_element(rows_of_width, {}, cells)->first;
 
   std::size_t row = 0;
-  while (grid.width(row) < width) ++row;
+  // Between spaces, a title's words may outnumber the columns.
+  while (grid.delimiter() == ' ' ? grid.width(row) != width : grid.width(row) < width) ++row;
   if (row == 0 || is_surely_header(grid, row)) return row;
   const bool is_set_apart = grid.line(row) > grid.line(row - 1) + 1;
   return is_set_apart && !has_number(grid, row) ? row : 0;
@@ -65,6 +64,10 @@ struct Reading {
   bool splits = false;
   /// The rows that lack it, are wider than the header, or have quotes in the middle of a cell.
   std::size_t misfits = 0;
+  /// Whether most rows have a cell for each column.
+  bool is_full = false;
+  /// The cells that are numbers.
+  std::size_t numbers = 0;
 
   /// The lower the better.
   auto rank() const { return std::tuple(!splits, misfits, first_line); }
@@ -78,14 +81,25 @@ Reading read_with(char delimiter, std::string_view text, const CsvOptions& optio
 
   Reading reading{delimiter, grid.line(first)};
   std::size_t split_rows = 0;
+  std::size_t full_rows = 0;
   for (std::size_t row = first; row < grid.rows(); ++row) {
     split_rows += grid.is_split(row) ? 1 : 0;
+    full_rows += grid.width(row) == width ? 1 : 0;
+    reading.numbers += count_numbers(grid, row);
     reading.misfits += !grid.is_split(row) || grid.width(row) > width || grid.has_stray_quote(row) ? 1 : 0;
   }
   // The header must be split too, or a single column of decimal commas would pass for two.
   const bool has_columns = options.names.empty() ? grid.is_split(first) : width > 1;
   reading.splits = has_columns && 2 * split_rows > grid.rows() - first;
+  reading.is_full = 2 * full_rows > grid.rows() - first;
   return reading;
+}
+
+/// Whether the columns are aligned with spaces. Spaces are common within cells too, so they must bring far
+/// more numbers to light than the `best` delimiter does, or be alone in giving each of the names its cells.
+bool is_aligned(const Reading& spaced, const Reading& best, const CsvOptions& options) {
+  return spaced.splits && spaced.is_full &&
+         (spaced.numbers > 2 * best.numbers || (!options.names.empty() && !best.splits));
 }
 
 Reading best_reading(std::string_view text, const CsvOptions& options) {
@@ -94,6 +108,8 @@ Reading best_reading(std::string_view text, const CsvOptions& options) {
   for (const char delimiter : {'\t', ';', '|', ','}) readings.push_back(read_with(delimiter, text, options));
   // A tie goes to the earlier one, as commas are common within cells.
   std::ranges::stable_sort(readings, {}, &Reading::rank);
+  if (const Reading spaced = read_with(' ', text, options); is_aligned(spaced, readings[0], options))
+    return spaced;
   if (!readings[0].splits) return {'\0', options.header_line};
   // With a header, a wrong choice shows when a column is asked for by name. Without one, nothing would tell.
   if (!options.names.empty() && readings[0].rank() == readings[1].rank()) {

@@ -1,6 +1,7 @@
 #include "spool/data/csv/number.hpp"
 
-#include <charconv>
+#include <fast_float/fast_float.h>
+
 #include <cmath>
 #include <string>
 
@@ -26,7 +27,7 @@ std::string_view take_digits(std::string_view& text) {
 
 std::optional<double> parse_plain(std::string_view text) {
   double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const auto [end, error] = fast_float::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc{} || end != text.data() + text.size() || !std::isfinite(value)) return {};
   return value;
 }

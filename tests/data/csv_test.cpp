@@ -35,6 +35,8 @@ TEST_CASE("a CSV table reads the same however it was saved") {
       {"tabs", "x\ty\tstate\n1,5\t\u22122\u202F000\twalk\n2,5E-1\t3\tsit\n"},
       {"capitals", "X,Y,State\n1.5,-2000,walk\n0.25,3,sit\n"},
       {"bars", "x|y|state\n1.5|-2000|walk\n0.25|3|sit\n"},
+      {"aligned", "    x       y  state\n  1.5   -2000  walk \n 0.25\t3.  \"sit\"\r\n"},
+      {"aligned, with a title", "Sensor log of early March\n\nx y state\n1,5 -2000 walk\n0,25 3 sit\n"},
       {"empty rows", "\n\nx,y,state\n,,\n1.5,-2000,walk\n  \n0.25,3,sit\n,,\n\n"},
       {"a title", "Sensor log, March\n\nx,y,state\n1.5,-2000,walk\n0.25,3,sit\n"},
       {"a padded title", "Sensor log;;\nby hand, mostly;;\n;;\nx;y;state\n1,5;-2000;walk\n0,25;3;sit\n"},
@@ -101,8 +103,26 @@ TEST_CASE("the CSV delimiter is the one that splits the header and the rows alik
   }
   CHECK(close(parse("1,5;2,5\n", {.names = {"a", "b"}}).numbers({"a", "b"}), {1.5, 2.5}));
   CHECK(refuses([] { parse("x,y;z\n", {.names = {"a", "b"}}); }, {".delimiter"}));
-  CHECK(refuses_column_a("a b\n1 2\n", {"no column", ".delimiter"}));
+  CHECK(refuses_column_a("a:b\n1:2\n", {"no column", ".delimiter"}));
   CHECK(close(parse("a b\n1 2\n", {.delimiter = ' '}).numbers({"b"}), {2}));
+}
+
+TEST_CASE("spaces part CSV columns only where the numbers or the names show it") {
+  const std::string cars = "18.0   8   ?      1\t\"chevy nova\"\n9.5    4   46.0   2\t\"fiat 128\"\n";
+  const Table table = parse(cars, {.names = {"mpg", "cylinders", "power", "origin", "name"}, .gaps = "nan"});
+  CHECK(close(table.numbers({"mpg", "power", "origin"}), {18, NAN, 1, 9.5, 46, 2}));
+  CHECK(table.labels("name").class_names == Names{"chevy nova", "fiat 128"});
+  CHECK(refuses([&] { parse(cars); }, {"line 1", ".names"}));
+  CHECK(close(parse("1 200\n2 300\n", {.names = {"a", "b"}}).numbers({"b"}), {200, 300}));
+  CHECK(parse("a b\n1 \"\"\n2 3\n", {.gaps = "drop"}).rows() == 1);
+  CHECK(
+      refuses([] { parse("a  b  c\n1  2  3\n4     6\n7  8  9\n", {.gaps = "nan"}); }, {"line 3", "marker"}));
+
+  CHECK(parse("full name\nAda King\nAl Kindi\n").columns() == Names{"full name"});
+  CHECK(close(parse("net kg\n1 200\n2 300\n").numbers({"net kg"}), {1200, 2300}));
+  CHECK(parse("day hour\ta\n5 10\t1\n5 11\t2\n", {.delimiter = '\t'}).columns().size() == 2);
+  CHECK(parse("date time\ta\n2024-01-05 10:00\t1\n").columns() == Names{"date time", "a"});
+  CHECK(parse("label,pixels\n0,70 80 82\n1,7 8 9\n").columns() == Names{"label", "pixels"});
 }
 
 TEST_CASE("a last CSV row is one of totals only if it adds up") {
