@@ -4,6 +4,7 @@
 
 #include "spool/tensor/memory.hpp"
 #include "spool/tensor/names.hpp"
+#include "spool/tensor/output.hpp"
 #include "spool/tensor/xtensor.hpp"
 
 #include "spool/kernels/threads.hpp"

@@ -64,6 +64,7 @@ std::vector<Tensor> defer_all(Op op, std::vector<Tensor> inputs, std::vector<Ten
   const auto node = std::make_shared<Node>();
   node->op = std::move(op);
   node->inputs = std::move(inputs);
+  for (Tensor& input : node->inputs) input = input.owned();  // a model outlives the buffers that it was shown
   node->outputs = std::move(outputs);
   std::vector<Tensor> results;
   for (std::size_t i = 0; i < node->outputs.size(); ++i) results.push_back(Node::output(node, i));

@@ -5,7 +5,6 @@
 #include <atomic>
 #include <future>
 #include <map>
-#include <thread>
 
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/image.hpp"
@@ -61,15 +60,18 @@ void run_on_threads(std::size_t count, const std::function<void(std::size_t)>& t
   std::vector<std::packaged_task<void(std::size_t)>> tasks;
   while (tasks.size() < count) tasks.emplace_back(std::cref(task));
   std::atomic<std::size_t> next{0};
+  const int threads = num_threads();
+  const auto workers = static_cast<int>(std::clamp<Index>(std::ssize(tasks), 1, threads));
   const auto work = [&] {
+    const ThreadLimit share(threads / workers);  // for the kernels that a task calls
     for (std::size_t i = next++; i < count; i = next++) tasks[i](i);
   };
-  std::vector<std::jthread> helpers;
-  while (std::ssize(helpers) + 1 < std::min<Index>(std::ssize(tasks), num_threads()))
-    helpers.emplace_back([&] {
+  std::vector<std::future<void>> helpers;  // each waits for its thread when it is destroyed
+  while (std::ssize(helpers) + 1 < workers)
+    helpers.push_back(std::async(std::launch::async, [&] {
       kernels::use_process_cores();
       work();
-    });
+    }));
   work();
   helpers.clear();
   for (auto& each : tasks) each.get_future().get();

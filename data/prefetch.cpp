@@ -74,6 +74,7 @@ class Prefetcher {
 }  // namespace
 
 Generator prefetched(Generator source, int depth) {
+  if (ThreadLimit::current() > 0) return source;  // the consumer's kernels may take all the threads allowed
   // A forked child lacks the worker, so it can neither wait for it nor join it.
   const auto has_worker = [generation = fork_generation()] { return generation == fork_generation(); };
   const std::shared_ptr<Prefetcher> prefetcher(new Prefetcher(std::move(source), depth),

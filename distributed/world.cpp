@@ -325,9 +325,9 @@ Replicas join() {
   MPI_Comm_set_attr(MPI_COMM_SELF, key, link);
 
   const int neighbours = link->neighbours();
-  const int chosen = num_threads();
+  const int chosen = kernels::process_threads();
   set_num_threads(0);
-  set_num_threads(chosen == num_threads() ? std::max(1, chosen / neighbours) : chosen);
+  set_num_threads(chosen == kernels::process_threads() ? std::max(1, chosen / neighbours) : chosen);
   if (thread_level() == MPI_THREAD_SINGLE) set_num_threads(1);
   take_own_device(link->rank_on_machine());
   return link->handle();

@@ -36,7 +36,7 @@ struct Numbers : Tensor {
   Numbers() = default;
   Numbers(double value) : Tensor(full({}, value, DType::float64)) {}
   Numbers(std::initializer_list<double> values) : Tensor({std::ssize(values)}, std::vector(values)) {}
-  Numbers(const Tensor& values) : Tensor(values) {}
+  Numbers(const Tensor& values) : Tensor(values.owned()) {}
 };
 
 struct RescalingOptions {

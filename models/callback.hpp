@@ -29,7 +29,7 @@ class Callback {
   virtual void on_train_batch_end(Index /*batch*/, const Logs& /*logs*/) {}
   /// Runs after validation. What is added to the logs reaches later callbacks and the History.
   virtual void on_epoch_end(int /*epoch*/, Logs& /*logs*/) {}
-  /// The logs are those of the last epoch.
+  /// The logs are those of the last epoch that ended. A `stop_token` may leave them empty.
   virtual void on_train_end(const Logs& /*logs*/) {}
 
   /// Runs when no hook of any callback is pending: after on_train_begin, each batch and each epoch. At these

@@ -40,11 +40,14 @@ class History {
 
   bool contains(std::string_view name) const;
   std::vector<std::string> names() const;
+  /// Whether fit's `stop_token` ended it early. Only the epochs that had ended are logged, which may be none.
+  bool cancelled() const { return cancelled_; }
 
   void append(int epoch, const Logs& logs);
   void append(int epoch, std::string_view name, double value);
 
  private:
+  friend struct TrainingRun;
   struct Series {
     std::string name;
     std::vector<int> epochs;
@@ -53,6 +56,7 @@ class History {
   const Series& find(std::string_view name) const;
 
   std::vector<Series> series_;
+  bool cancelled_ = false;
 };
 
 }  // namespace spool

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -50,8 +51,7 @@ struct LoadWeightsOptions {
   /// partner. A wrong shape is still an error.
   bool by_name = false;
   /// Whether to take the optimizer's state too, with its step count and learning rate. If not given, it is
-  /// taken only where it is that of the compiled optimizer, and a line on stderr says why one that fits is
-  /// not.
+  /// taken only where it is that of the compiled optimizer, and a warning says why one that fits is not.
   std::optional<bool> optimizer{};
 };
 
@@ -137,9 +137,13 @@ class Model : public Layer {
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
   /// Likewise: `.weights.h5` holds the weights and the optimizer's state, and `.safetensors` named_weights().
   void save_weights(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  /// The bytes that those two write to a file with `extension`, such as ".keras" or ".weights.h5".
+  std::vector<std::byte> save_to_memory(std::string_view extension, const SaveOptions& options = {}) const;
   /// Reads the weights in a `.weights.h5`, `.keras`, `.h5` or `.safetensors` file; the last as
   /// set_named_weights does. After an error, none has changed.
   WeightsReport load_weights(const std::filesystem::path& path, const LoadWeightsOptions& options = {}) const;
+  /// The same from the bytes of such a file, which are not needed afterwards.
+  WeightsReport load_weights(std::span<const std::byte> bytes, const LoadWeightsOptions& options = {}) const;
 
   /// The softmax or sigmoid that an output ends in, or "linear" if it ends otherwise.
   const ActivationFunction& output_activation(std::size_t output) const;
@@ -179,8 +183,10 @@ struct LoadOptions {
 };
 
 /// Opens a `.keras` or `.h5` file of spool, Keras 3 or Keras 2, or an `.onnx` file. It never runs code from
-/// the file. If the optimizer's state does not fit the model, the optimizer starts afresh, and a line on
-/// stderr says so.
+/// the file. If the optimizer's state does not fit the model, the optimizer starts afresh, and a warning
+/// says so.
 Model load_model(const std::filesystem::path& path, const LoadOptions& options = {});
+/// The same from the bytes of such a file, which are not needed afterwards. ONNX's external data is refused.
+Model load_model(std::span<const std::byte> bytes, const LoadOptions& options = {});
 
 }  // namespace spool

@@ -7,6 +7,7 @@
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/models/model.hpp"
 #include "spool/models/network.hpp"
+#include "spool/tensor/output.hpp"
 
 namespace spool {
 namespace {
@@ -75,6 +76,10 @@ std::string Model::summary_text() const {
          total("Non-trainable", non_trainable_weights());
 }
 
-void Model::summary() const { fmt::print("{}", summary_text()); }
+void Model::summary() const {
+  std::string text = summary_text();
+  text.pop_back();  // the last newline
+  detail::print(text);
+}
 
 }  // namespace spool

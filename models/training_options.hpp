@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <map>
 #include <optional>
+#include <stop_token>
 #include <utility>
 #include <vector>
 
@@ -31,6 +32,12 @@ struct OneOrMore : std::vector<T> {
 
 /// A tensor for each input of a model, or for each output.
 using Tensors = OneOrMore<Tensor>;
+
+/// What evaluate and predict throw when their `stop_token` ends them, as they then have no result.
+class Cancelled : public Error {
+ public:
+  using Error::Error;
+};
 
 struct CompileOptions {
   optim::Optimizer optimizer = "rmsprop";
@@ -88,6 +95,9 @@ struct FitOptions {
   /// The processes that share each batch, such as distributed::world(). Each passes the same data, and all
   /// start from the weights, optimizer and random streams of rank 0.
   Replicas replicas{};
+  /// A request from any thread ends fit after the batch in hand, on all replicas. The unfinished epoch is not
+  /// logged, on_train_end runs, and the History says cancelled().
+  std::stop_token stop_token{};
 };
 
 struct EvaluateOptions {
@@ -98,12 +108,17 @@ struct EvaluateOptions {
   std::optional<Index> steps{};
   /// The processes that share each batch. All take the weights of rank 0.
   Replicas replicas{};
+  /// A request from any thread throws Cancelled after the batch in hand, on all replicas.
+  std::stop_token stop_token{};
 };
 
 struct PredictOptions {
   std::optional<Index> batch_size{};
+  /// 1 shows a progress bar once a second has passed on a terminal, and else nothing. 2 prints a line.
   int verbose = 1;
   std::optional<Index> steps{};
+  /// A request from any thread throws Cancelled after the batch in hand.
+  std::stop_token stop_token{};
 };
 
 struct TrainOnBatchOptions {

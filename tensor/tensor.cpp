@@ -16,6 +16,17 @@ std::uint64_t new_id() {
   return next++;
 }
 
+class BorrowedStorage final : public detail::Storage {
+ public:
+  BorrowedStorage(const void* buffer, std::shared_ptr<const void> owner)
+      : buffer_(buffer), owner_(std::move(owner)) {}
+  void* data() override { return const_cast<void*>(buffer_); }
+
+ private:
+  const void* buffer_;
+  std::shared_ptr<const void> owner_;
+};
+
 }  // namespace
 
 Tensor::Tensor(const Shape& shape, DType dtype, std::shared_ptr<detail::Storage> storage)
@@ -30,6 +41,36 @@ Tensor::Tensor(const Shape& shape, DType dtype, std::shared_ptr<detail::Storage>
 Tensor Tensor::uninitialized(const Shape& shape, DType dtype, Device device) {
   return {shape, dtype,
           detail::Storage::allocate(static_cast<std::size_t>(shape.size() * size_of(dtype)), device)};
+}
+
+const Shape& Tensor::filled_by(const Shape& shape, std::size_t count) {
+  if (std::cmp_not_equal(count, shape.size()))
+    fail("Tensor: {} values do not fill the shape {}", count, shape);
+  return shape;
+}
+
+Tensor Tensor::borrow_bytes(const Shape& shape, DType dtype, std::span<const std::byte> bytes,
+                            std::shared_ptr<const void> owner) {
+  const auto each = static_cast<std::size_t>(size_of(dtype));
+  filled_by(shape, bytes.size() / each);
+  if (bytes.empty()) return uninitialized(shape, dtype);
+  if (bytes.data() == nullptr || reinterpret_cast<std::uintptr_t>(bytes.data()) % each != 0) {
+    fail("Tensor::borrow: a buffer of {} must start at a multiple of {} that is not null; received {}", dtype,
+         each, fmt::ptr(bytes.data()));
+  }
+  Tensor result(shape, dtype, std::make_shared<BorrowedStorage>(bytes.data(), std::move(owner)));
+  result.borrowed_ = true;
+  return result;
+}
+
+Tensor Tensor::owned() const {
+  Tensor result = *this;
+  if (mask_ && mask_->borrowed_) result.mask_ = std::make_shared<const Tensor>(mask_->owned());
+  if (!borrowed_) return result;
+  result.storage_ = copy_to({}).storage_;
+  result.data_ = result.storage_->data();
+  result.borrowed_ = false;
+  return result;
 }
 
 Tensor Tensor::full(const Shape& shape, double value, DType dtype, Device device) {
@@ -65,7 +106,10 @@ std::span<const std::byte> Tensor::bytes() const {
   return {static_cast<const std::byte*>(data_), static_cast<std::size_t>(size_ * size_of(dtype_))};
 }
 
-std::span<std::byte> Tensor::mutable_bytes() { return {static_cast<std::byte*>(data_), bytes().size()}; }
+std::span<std::byte> Tensor::mutable_bytes() {
+  if (borrowed_) refuse_writing();
+  return {static_cast<std::byte*>(data_), bytes().size()};
+}
 
 Tensor Tensor::detached() const {
   if (is_symbolic()) refuse_access(dtype_);
@@ -105,6 +149,10 @@ Tensor Tensor::rows(Index first, Index count) const {
   result.size_ = count * row_size;
   result.data_ = static_cast<std::byte*>(data_) + first * row_size * size_of(dtype_);
   return result;
+}
+
+void Tensor::refuse_writing() {
+  fail("the tensor borrows its elements, so they are read-only; copy them with owned()");
 }
 
 void Tensor::refuse_access(DType wanted) const {

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "spool/tensor/device.hpp"
@@ -38,6 +39,29 @@ concept Expression = requires(const T& value) {
   spool::match_expression(value);
 };
 
+namespace detail {
+
+/// The element type that stores a `T`.
+template <class T>
+using StoredAs =
+    std::conditional_t<Element<T>, T,
+                       std::conditional_t<std::is_same_v<T, bool>, std::uint8_t,
+                                          std::conditional_t<std::is_integral_v<T>, std::int32_t, double>>>;
+
+/// `value` as that type. An integer that does not fit is an error.
+template <class T>
+StoredAs<T> to_stored(T value) {
+  if constexpr (std::is_integral_v<T> && sizeof(T) >= sizeof(std::int32_t)) {
+    if (!std::in_range<std::int32_t>(value)) fail("Tensor: the integer {} does not fit int32", value);
+  }
+  return static_cast<StoredAs<T>>(value);
+}
+
+template <class T>
+concept Arithmetic = std::is_arithmetic_v<T>;
+
+}  // namespace detail
+
 /// A handle to an immutable, contiguous, row-major array. Copies share the elements.
 ///
 /// The members that speak xtensor are defined in <spool/tensor/xtensor.hpp>.
@@ -51,11 +75,30 @@ class Tensor {
   template <Expression E>
   Tensor(E&& expression);  // NOLINT(bugprone-forwarding-reference-overload): the concept excludes Tensor
 
-  /// A copy of `values`, in row-major order.
-  template <Element T>
-  Tensor(const Shape& shape, const std::vector<T>& values) : Tensor(uninitialized(shape, dtype_of<T>)) {
-    if (std::ssize(values) != size_) fail("Tensor: {} values do not fill the shape {}", values.size(), shape);
-    std::copy(values.begin(), values.end(), mutable_data<T>());
+  /// A copy of `values`, in row-major order, converted likewise. An integer that does not fit is an error.
+  template <detail::Arithmetic T, std::size_t N>
+  Tensor(const Shape& shape, std::span<T, N> values)
+      : Tensor(
+            uninitialized(filled_by(shape, values.size()), dtype_of<detail::StoredAs<std::remove_cv_t<T>>>)) {
+    using Value = std::remove_cv_t<T>;
+    if constexpr (Element<Value>) {
+      std::copy(values.begin(), values.end(), mutable_data<Value>());
+    } else {
+      std::transform(values.begin(), values.end(), mutable_data<detail::StoredAs<Value>>(),
+                     [](Value value) { return detail::to_stored(value); });
+    }
+  }
+  template <detail::Arithmetic T>
+  Tensor(const Shape& shape, const std::vector<T>& values) : Tensor(shape, std::span(values)) {}
+
+  /// A tensor that reads `values` where they lie, and never writes to them. They must stay alive and
+  /// unchanged until it and all that share its elements are gone: copies, views, Datasets and tapes that took
+  /// it, and the result of an op or layer that leaves the elements as they are. The last of those releases
+  /// `owner`. Variables and models copy what they keep, and predict's results never share.
+  template <class T, std::size_t N>
+  static Tensor borrow(const Shape& shape, std::span<T, N> values, std::shared_ptr<const void> owner = {}) {
+    static_assert(Element<std::remove_const_t<T>>, "only float, double, int32_t and uint8_t can be borrowed");
+    return borrow_bytes(shape, dtype_of<std::remove_const_t<T>>, std::as_bytes(values), std::move(owner));
   }
 
   /// `value` in every element. An integer dtype must hold it exactly.
@@ -78,6 +121,11 @@ class Tensor {
   /// Always a new copy, which is a constant to tapes.
   Tensor copy_to(Device device) const;
 
+  /// Whether the elements lie in a buffer that was given to borrow().
+  bool is_borrowed() const { return borrowed_; }
+  /// The same value, safe to keep: its elements and its mask are copied if they are borrowed.
+  Tensor owned() const;
+
   // These five reach the elements in place, so they refuse a tensor that is not on the CPU.
 
   /// A read-only xtensor view of the elements, which it keeps alive. `T` must be the dtype.
@@ -91,6 +139,7 @@ class Tensor {
   }
   template <Element T>
   T* mutable_data() {
+    if (borrowed_) refuse_writing();
     return const_cast<T*>(data<T>());
   }
   std::span<const std::byte> bytes() const;
@@ -156,7 +205,12 @@ class Tensor {
   friend class Variable;
 
   Tensor(const Shape& shape, DType dtype, std::shared_ptr<detail::Storage> storage);
+  static Tensor borrow_bytes(const Shape& shape, DType dtype, std::span<const std::byte> bytes,
+                             std::shared_ptr<const void> owner);
+  /// Gives `shape` back if `count` values fill it.
+  static const Shape& filled_by(const Shape& shape, std::size_t count);
   [[noreturn]] void refuse_access(DType wanted) const;
+  [[noreturn]] static void refuse_writing();
 
   std::shared_ptr<detail::Storage> storage_;
   std::shared_ptr<const Tensor> mask_;
@@ -167,6 +221,7 @@ class Tensor {
   int output_ = -1;  // if symbolic, which output this is of the Node that `storage_` then holds
   DType dtype_ = DType::float32;
   bool trainable_ = false;
+  bool borrowed_ = false;
   Device device_;  // that of `storage_`
 };
 

@@ -11,13 +11,6 @@
 namespace spool {
 namespace detail {
 
-/// The element type that stores a `T`.
-template <class T>
-using StoredAs =
-    std::conditional_t<Element<T>, T,
-                       std::conditional_t<std::is_same_v<T, bool>, std::uint8_t,
-                                          std::conditional_t<std::is_integral_v<T>, std::int32_t, double>>>;
-
 /// Whether `E` owns row-major elements that a tensor can take over as they are.
 template <class E>
 inline constexpr bool can_adopt = false;
@@ -39,15 +32,9 @@ Tensor::Tensor(E&& expression) {  // NOLINT(bugprone-forwarding-reference-overlo
     *this = Tensor(shape, dtype_of<T>, std::make_shared<detail::StorageIn<E>>(std::forward<E>(expression)));
   } else {
     *this = uninitialized(shape, dtype_of<T>);
-    const auto convert = [](Value value) {
-      if constexpr (std::is_integral_v<Value> && sizeof(Value) >= sizeof(T) && sizeof(T) > 1) {
-        if (!std::in_range<T>(value)) fail("Tensor: the integer {} does not fit int32", value);
-      }
-      return static_cast<T>(value);
-    };
     constexpr auto order = xt::layout_type::row_major;
     std::transform(expression.template cbegin<order>(), expression.template cend<order>(), mutable_data<T>(),
-                   convert);
+                   [](Value value) { return detail::to_stored(value); });
   }
 }
 

@@ -1,5 +1,7 @@
 // The loops over epochs and batches. One step is in train_step.cpp.
 
+#include <array>
+
 #include "spool/autograd/seed_scope.hpp"
 #include "spool/models/network.hpp"
 #include "spool/training/loops.hpp"
@@ -58,11 +60,12 @@ History TrainingRun::train() {
   notify(&Callback::on_rest);
   replicas.broadcast([this](SavedState& state) { list_state(state); });  // Rank 0 may have resumed
   // A run that was backed up after its last batch still has that epoch to end.
-  while (step > 0 || (epoch < options.epochs && !stops())) train_epoch();
+  while (!cancelled && (step > 0 || (epoch < options.epochs && !stops()))) train_epoch();
   finalize_weights(parts, steps_before);
   notify(&Callback::on_train_end, logs_);
   replicas.broadcast(model.weights());
-  ++model.as<Network>()->finished_fits;
+  if (!cancelled) ++model.as<Network>()->finished_fits;
+  history_.cancelled_ = cancelled;
   return std::move(history_);
 }
 
@@ -98,10 +101,13 @@ void TrainingRun::train_epoch() {
     notify(&Callback::on_rest);
   }
 
-  logs_ = Compiled::of(model, "fit")->logs();
-  if (validates_after(epoch)) {
-    for (const auto& [name, value] : validate()) logs_.set("val_" + name, value);
-  }
+  if (cancelled) return;
+  Logs trained = Compiled::of(model, "fit")->logs();
+  const std::optional<Logs> validated = validates_after(epoch) ? validate() : Logs();
+  cancelled = !validated;
+  if (cancelled) return;
+  logs_ = std::move(trained);
+  for (const auto& [name, value] : *validated) logs_.set("val_" + name, value);
   progress.finish(logs_);
   const int ended = epoch++;
   step = 0;
@@ -110,19 +116,21 @@ void TrainingRun::train_epoch() {
   notify(&Callback::on_rest);
 }
 
-Logs TrainingRun::validate() const {
+std::optional<Logs> TrainingRun::validate() const {
   Progress silent(0, "", {});
   const auto evaluate = [&] {
     return evaluate_batches(model, validation_->epoch(epoch, {seed_}), options.validation_steps, replicas,
-                            silent);
+                            options.stop_token, silent);
   };
   return in_context([] { return "validation"; }, evaluate);
 }
 
 bool TrainingRun::stops() {
-  double votes = stopped ? 1 : 0;
-  replicas.sum({&votes, 1});
-  return stopped = votes > 0;
+  std::array votes{stopped ? 1.0 : 0.0, options.stop_token.stop_requested() ? 1.0 : 0.0};
+  replicas.sum(votes);
+  stopped = votes[0] > 0;
+  cancelled = votes[1] > 0;
+  return stopped || cancelled;
 }
 
 Generator TrainingRun::batches() {

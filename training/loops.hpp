@@ -45,8 +45,10 @@ auto run_loop(std::string_view name, const Model& model, const Replicas& replica
   return result;
 }
 
-/// The logs over at most `steps` batches. `parts` gives this replica's part of each.
-Logs evaluate_batches(const Model& model, Epoch parts, std::optional<Index> steps, const Replicas& replicas,
-                      Progress& progress);
+/// The logs over at most `steps` batches. `parts` gives this replica's part of each. Nothing if `stop_token`
+/// of any replica ends it.
+std::optional<Logs> evaluate_batches(const Model& model, Epoch parts, std::optional<Index> steps,
+                                     const Replicas& replicas, const std::stop_token& stop_token,
+                                     Progress& progress);
 
 }  // namespace spool

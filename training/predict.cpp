@@ -15,6 +15,10 @@ void require_one_output(const Model& model) {
   }
 }
 
+void throw_if_cancelled(const PredictOptions& options) {
+  if (options.stop_token.stop_requested()) throw Cancelled("predict: was cancelled by its stop_token");
+}
+
 /// The outputs for some rows, on the host.
 std::vector<Tensor> predict_rows(const Model& model, Device device, const Tensors& x, Index first,
                                  Index count) {
@@ -77,6 +81,7 @@ std::vector<Tensor> predict_tensors(const Model& model, const Tensors& x, const 
   samples = std::min(samples, steps * batch_size);
 
   Progress progress(options.verbose, "Predict", steps);
+  progress.show_only_if_slow();
   const Device device = model.device();
   if (!model.built()) predict_rows(model, device, x, 0, 1);
   const bool side_by_side = device.is_cpu() && model.is_samplewise();
@@ -89,6 +94,7 @@ std::vector<Tensor> predict_tensors(const Model& model, const Tensors& x, const 
     std::vector<std::vector<Tensor>> parts(static_cast<std::size_t>(std::min(wave, tasks - first_task)));
     Index first = first_task * together;
     const auto predict_part = [&](Index i) {
+      throw_if_cancelled(options);
       const Index start = first + i * together;
       parts.data()[i] = predict_rows(model, device, x, start, std::min(together, samples - start));
     };
@@ -111,10 +117,11 @@ std::vector<Tensor> predict_tensors(const Model& model, const Tensors& x, const 
 std::vector<Tensor> predict_dataset(const Model& model, const Dataset& data, const PredictOptions& options) {
   const Dataset batched = in_batches(data, options.batch_size);
   Progress progress(options.verbose, "Predict", steps_within(batched, options.steps));
+  progress.show_only_if_slow();
   std::vector<std::vector<Tensor>> parts;
   for (const Batch& batch : batched.epoch()) {
-    const std::vector<Tensor> outputs =
-        predict_tensors(model, batch.x, {.batch_size = batch.size(), .verbose = 0});
+    const std::vector<Tensor> outputs = predict_tensors(
+        model, batch.x, {.batch_size = batch.size(), .verbose = 0, .stop_token = options.stop_token});
     parts.resize(outputs.size());
     for (std::size_t i = 0; i < outputs.size(); ++i) parts[i].push_back(outputs[i]);
     progress.advance();

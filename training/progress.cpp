@@ -1,9 +1,8 @@
 #include "spool/training/progress.hpp"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
+#include <utility>
 
-#include <cstdio>
+#include "spool/tensor/output.hpp"
 
 namespace spool {
 namespace {
@@ -11,6 +10,9 @@ namespace {
 constexpr Index bar_width = 10;
 constexpr std::chrono::milliseconds between_draws{50};
 constexpr std::string_view erase_line = "\r\x1b[K";
+// A line that wraps cannot be erased, so the terminal is told to cut the bar at its edge.
+constexpr std::string_view stop_wrapping = "\x1b[?7l";
+constexpr std::string_view resume_wrapping = "\x1b[?7h";
 
 std::string duration_text(double seconds) {
   if (seconds >= 120) return fmt::format("{:.0f}m", seconds / 60);
@@ -18,22 +20,11 @@ std::string duration_text(double seconds) {
   return seconds >= 1e-3 ? fmt::format("{:.0f}ms", seconds * 1e3) : fmt::format("{:.0f}us", seconds * 1e6);
 }
 
-/// The bar must fit in this, since a line that wraps cannot be erased.
-std::size_t terminal_width() {
-  winsize size{};
-  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
-void show(std::string_view text) {
-  std::fwrite(text.data(), 1, text.size(), stdout);
-  std::fflush(stdout);
-}
-
 }  // namespace
 
 Progress::Progress(int verbose, std::string title, std::optional<Index> steps, Index first_step)
-    : silent_(verbose == 0),
-      animated_(verbose == 1 && isatty(STDOUT_FILENO) != 0),
+    : verbose_(verbose),
+      animated_(verbose == 1 && detail::prints_to_terminal()),
       title_(std::move(title)),
       steps_(steps),
       first_step_(first_step),
@@ -42,7 +33,13 @@ Progress::Progress(int verbose, std::string title, std::optional<Index> steps, I
 }
 
 Progress::~Progress() {
-  if (drawn_) show("\n");
+  if (drawn_) detail::draw("\n");
+}
+
+void Progress::show_only_if_slow() {
+  if (verbose_ != 1) return;
+  only_if_slow_ = true;
+  next_draw_ = start_ + std::chrono::seconds(1);
 }
 
 std::string Progress::line(const Logs& logs, bool finished) const {
@@ -67,18 +64,18 @@ std::string Progress::line(const Logs& logs, bool finished) const {
 
 void Progress::advance(const Logs& logs) {
   ++step_;
-  if (silent_) return;
+  if (verbose_ == 0) return;
   last_step_ = Clock::now();
   if (!animated_ || last_step_ < next_draw_) return;
   next_draw_ = last_step_ + between_draws;
-  show(fmt::format("{}{}", erase_line, line(logs, false).substr(0, terminal_width() - 1)));
+  detail::draw(fmt::format("{}{}{}{}", erase_line, stop_wrapping, line(logs, false), resume_wrapping));
   drawn_ = true;
 }
 
 void Progress::finish(const Logs& logs) {
-  if (silent_) return;
-  show(fmt::format("{}{}\n", animated_ ? erase_line : "", line(logs, true)));
-  drawn_ = false;
+  if (verbose_ == 0 || (only_if_slow_ && !drawn_)) return;
+  if (std::exchange(drawn_, false)) detail::draw(erase_line);
+  detail::print(line(logs, true));
 }
 
 }  // namespace spool

@@ -9,7 +9,7 @@
 
 namespace spool {
 
-/// Shows one pass on the standard output, as FitOptions::verbose says.
+/// Shows one pass, as FitOptions::verbose says.
 class Progress {
  public:
   Progress(int verbose, std::string title, std::optional<Index> steps, Index first_step = 0);
@@ -17,6 +17,9 @@ class Progress {
   ~Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
+
+  /// At verbose 1, shows nothing unless the pass goes on for a second on a terminal.
+  void show_only_if_slow();
 
   /// Counts a step, and redraws the bar now and then.
   void advance(const Logs& logs = {});
@@ -26,9 +29,10 @@ class Progress {
   using Clock = std::chrono::steady_clock;
   std::string line(const Logs& logs, bool finished) const;
 
-  bool silent_;
+  int verbose_;
   bool animated_;
   bool drawn_ = false;
+  bool only_if_slow_ = false;
   std::string title_;
   std::optional<Index> steps_;
   Index first_step_;

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "spool/models/model.hpp"
+#include "spool/tensor/output.hpp"
 
 namespace spool {
 
@@ -26,7 +27,7 @@ struct TrainingRun {
   bool leads() const { return replicas.rank() == 0; }
   template <class... Arguments>
   void say(int verbose, fmt::format_string<const Arguments&...> line, const Arguments&... arguments) const {
-    if (verbose > 0 && leads()) fmt::print("{}\n", fmt::format(line, arguments...));
+    if (verbose > 0 && leads()) detail::print(fmt::format(line, arguments...));
   }
 
   /// Lists all that a resumed run needs: the position and order of the data, the history, the model's weights
@@ -44,12 +45,14 @@ struct TrainingRun {
   int epoch = options.initial_epoch;
   Index step = 0;
   Index steps_taken = 0;
-  bool stopped = false;
+  bool stopped = false;    ///< By a callback
+  bool cancelled = false;  ///< By the stop token
 
  private:
   void train_epoch();
-  Logs validate() const;
-  /// Whether a callback on any replica has asked to stop.
+  /// Nothing if it was cancelled.
+  std::optional<Logs> validate() const;
+  /// Whether a callback or the stop token of any replica has asked to stop.
   bool stops();
   /// The batches of this epoch from the current step on. They depend only on the position and the seed.
   Generator batches();

@@ -6,7 +6,9 @@
 #include <zip.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <limits>
 
 #include "spool/data/files/atomic_file.hpp"
 #include "spool/tensor/locks.hpp"
@@ -35,24 +37,59 @@ bool add(zip_t* archive, const ZipEntry& entry) {
                                   entry.compress ? ZIP_CM_DEFLATE : ZIP_CM_STORE, zlib_default_level) == 0;
 }
 
+using Buffer = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
+
+/// Borrows `bytes`, and keeps what is written to it apart from them.
+Buffer buffer_of(std::string_view bytes) {
+  Buffer buffer(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free);
+  if (!buffer) throw std::bad_alloc();
+  return buffer;
+}
+
+/// Null on failure, with the reason in `code`. The archive shares `buffer`.
+zip_t* open_in(const Buffer& buffer, int flags, int& code) {
+  zip_error_t error;
+  zip_error_init(&error);
+  zip_t* archive = zip_open_from_source(buffer.get(), flags, &error);
+  if (archive != nullptr) zip_source_keep(buffer.get());
+  code = zip_error_code_zip(&error);
+  zip_error_fini(&error);
+  return archive;
+}
+
+/// Likewise, and gives the size of what it opened.
+zip_t* open_archive(const Source& source, int flags, int& code, Index& size) {
+  if (!source.path()) {
+    std::string unused;
+    const std::string_view bytes = source.view(unused, std::numeric_limits<Index>::max());
+    size = std::ssize(bytes);
+    return open_in(buffer_of(bytes), flags, code);
+  }
+  size_of_file(*source.path());  // refuses a folder or a pipe
+  // Given a name, libzip would take the size of one file and, if a save came between, the bytes of another.
+  const int file = ::open(source.path()->c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) fail("{}: cannot read: {}", source.name(), std::generic_category().message(errno));
+  size = ::lseek(file, 0, SEEK_END);
+  zip_t* archive = zip_fdopen(file, flags, &code);
+  if (archive == nullptr) ::close(file);
+  return archive;
+}
+
+/// An archiver that streams, as bit 3 of an entry's flags says, leaves the first header incomplete.
+bool has_whole_headers(const Source& source) {
+  std::array<char, 7> start{};
+  return source.open().read(start.data(), std::ssize(start)) == std::ssize(start) && (start[6] & 8) == 0;
+}
+
 }  // namespace
 
-ZipReader::ZipReader(const std::filesystem::path& path, ZipReaderOptions options) : path_(path.string()) {
-  size_of_file(path);  // refuses a folder or a pipe
-  // Given a name, libzip would take the size of one file and, if a save came between, the bytes of another.
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) fail("{}: cannot read: {}", path_, std::generic_category().message(errno));
-  size_ = ::lseek(file, 0, SEEK_END);
-  // An archiver that streams, as bit 3 of an entry's flags says, leaves the first header incomplete.
-  char flags = 0;
-  const bool compares = options.compare_headers && ::pread(file, &flags, 1, 6) == 1 && (flags & 8) == 0;
+ZipReader::ZipReader(const Source& source, ZipReaderOptions options) : name_(source.name()) {
+  const bool compares = options.compare_headers && has_whole_headers(source);
   int code = 0;
   const auto no_fork = detail::delay_forks();  // libzip converts dates
-  zip_t* archive = zip_fdopen(file, compares ? ZIP_CHECKCONS : 0, &code);
-  if (archive == nullptr) {
-    ::close(file);
-    fail("{}: is not a ZIP archive, or is cut short or damaged ({})", path_, describe(code));
-  }
+  zip_t* archive = open_archive(source, compares ? ZIP_CHECKCONS : 0, code, size_);
+  if (archive == nullptr)
+    fail("{}: is not a ZIP archive, or is cut short or damaged ({})", name_, describe(code));
   archive_.reset(archive, zip_discard);
 
   // Entries that shared their bytes, or claimed too many, could fill the memory from a small file.
@@ -60,10 +97,10 @@ ZipReader::ZipReader(const std::filesystem::path& path, ZipReaderOptions options
   while (std::ssize(names_) < zip_get_num_entries(archive, 0)) {
     zip_stat_t entry;
     if (zip_stat_index(archive, names_.size(), 0, &entry) != 0)
-      fail("{}: is damaged ({})", path_, zip_strerror(archive));
+      fail("{}: is damaged ({})", name_, zip_strerror(archive));
     const zip_uint64_t ratio = entry.comp_method == ZIP_CM_STORE ? 1 : max_deflate_ratio;
     if (entry.comp_size > room || entry.size / ratio > entry.comp_size) {
-      fail("{}: is damaged: \"{}\" claims more bytes than the archive can hold", path_, entry.name);
+      fail("{}: is damaged: \"{}\" claims more bytes than the archive can hold", name_, entry.name);
     }
     room -= entry.comp_size;
     names_.emplace_back(entry.name);
@@ -88,22 +125,36 @@ ByteStream ZipReader::open(const std::string& name) const {
 std::string ZipReader::read(const std::string& name, Index limit) const try {
   return open(name).read_all(limit);
 } catch (...) {
-  rethrow_naming(fmt::format("{}: \"{}\"", path_, name));
+  rethrow_naming(fmt::format("{}: \"{}\"", name_, name));
 }
 
-void write_zip(const std::filesystem::path& path, const std::vector<ZipEntry>& entries) {
-  if (entries.empty()) fail("{}: there is nothing to save", path.string());
-  replace_file(path, [&](const std::filesystem::path& temporary) {
+void write_zip(const Destination& destination, const std::vector<ZipEntry>& entries) {
+  if (entries.empty()) fail("{}: there is nothing to save", destination.name());
+  const auto refuse = [&](std::string_view why) { fail("{}: cannot save: {}", destination.name(), why); };
+  const auto write_to = [&](const auto& open_new) {
     int code = 0;
     const auto no_fork = detail::delay_forks();
-    zip_t* archive = zip_open(temporary.c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code);
-    if (archive == nullptr) fail("{}: cannot save: {}", path.string(), describe(code));
+    zip_t* archive = open_new(code);
+    if (archive == nullptr) return refuse(describe(code));
     const auto is_added = [&](const ZipEntry& entry) { return add(archive, entry); };
     if (std::all_of(entries.begin(), entries.end(), is_added) && zip_close(archive) == 0) return;
     const std::string why = zip_strerror(archive);
     zip_discard(archive);
-    fail("{}: cannot save: {}", path.string(), why);
-  });
+    refuse(why);
+  };
+  if (destination.path()) {
+    return replace_file(*destination.path(), [&](const std::filesystem::path& temporary) {
+      write_to([&](int& code) { return zip_open(temporary.c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code); });
+    });
+  }
+  const Buffer buffer = buffer_of({});
+  write_to([&](int& code) { return open_in(buffer, ZIP_TRUNCATE, code); });
+  zip_stat_t written;
+  const bool is_open = zip_source_stat(buffer.get(), &written) == 0 && zip_source_open(buffer.get()) == 0;
+  std::vector<std::byte>& bytes = *destination.bytes();
+  if (is_open) bytes.resize(written.size);
+  if (!is_open || zip_source_read(buffer.get(), bytes.data(), bytes.size()) != std::ssize(bytes))
+    refuse(zip_error_strerror(zip_source_error(buffer.get())));
 }
 
 }  // namespace spool

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "spool/data/files/read_file.hpp"
+#include "spool/data/files/source.hpp"
 
 struct zip;  // NOLINT(readability-identifier-naming): libzip's archive
 
@@ -21,7 +20,8 @@ struct ZipReaderOptions {
 /// A ZIP archive, open for reading.
 class ZipReader {
  public:
-  explicit ZipReader(const std::filesystem::path& path, ZipReaderOptions options = {});
+  /// Bytes in memory must outlive it.
+  explicit ZipReader(const Source& source, ZipReaderOptions options = {});
 
   /// The bytes that the archive itself takes.
   Index size() const { return size_; }
@@ -33,7 +33,7 @@ class ZipReader {
   std::string read(const std::string& name, Index limit = max_file_bytes) const;
 
  private:
-  std::string path_;
+  std::string name_;
   Index size_ = 0;
   std::shared_ptr<::zip> archive_;
   std::vector<std::string> names_;
@@ -46,7 +46,7 @@ struct ZipEntry {
   bool compress = false;
 };
 
-/// Replaces `path` with an archive of one or more entries, as replace_file does.
-void write_zip(const std::filesystem::path& path, const std::vector<ZipEntry>& entries);
+/// Writes an archive of one or more entries. A file is replaced as replace_file does.
+void write_zip(const Destination& destination, const std::vector<ZipEntry>& entries);
 
 }  // namespace spool

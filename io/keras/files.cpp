@@ -8,7 +8,6 @@
 #include <ctime>
 #include <unordered_set>
 
-#include "spool/data/files/atomic_file.hpp"
 #include "spool/data/files/zip.hpp"
 #include "spool/io/keras/legacy/config.hpp"
 #include "spool/io/keras/legacy/weights.hpp"
@@ -20,6 +19,7 @@
 #include "spool/models/model_config.hpp"
 #include "spool/models/weight_update.hpp"
 #include "spool/tensor/locks.hpp"
+#include "spool/tensor/output.hpp"
 
 namespace spool::keras {
 namespace {
@@ -122,22 +122,22 @@ WeightsReport restore_layers(const Model& model, hdf5::Arrays& arrays, bool skip
   return report;
 }
 
-void warn(const fs::path& path, std::string_view message) {
-  fmt::print(stderr, "spool: {}: {}\n", path.string(), message);
+void warn(const Source& source, std::string_view message) {
+  detail::warn(fmt::format("{}: {}", source.name(), message));
 }
 
-void restore_training(const fs::path& path, const Model& model, const Config& compile_config,
+void restore_training(const Source& source, const Model& model, const Config& compile_config,
                       hdf5::Arrays& arrays, bool is_keras_2) try {
   if (compile_config.is_null() || compile_config == Config::dict()) return;
   model.compile_from_config(compile_config);
   const OptimizerState state(arrays, {});
   if (is_keras_2 && !state.is_fresh())
-    return warn(path, "the optimizer's state is in the form of Keras 2, so the optimizer starts afresh");
+    return warn(source, "the optimizer's state is in the form of Keras 2, so the optimizer starts afresh");
   const bool names_optimizer = !compile_config["optimizer"].is_null();
   if (names_optimizer && !is_keras_2 && state.fits(model)) return state.restore(model);
-  if (!names_optimizer) return warn(path, "names no optimizer, so the model has a fresh RMSprop");
+  if (!names_optimizer) return warn(source, "names no optimizer, so the model has a fresh RMSprop");
   if (!state.is_fresh())
-    warn(path, "the optimizer's state does not fit the trainable weights, so the optimizer starts afresh");
+    warn(source, "the optimizer's state does not fit the trainable weights, so the optimizer starts afresh");
 } catch (const Error& error) {
   fail("{}. To open the model without its compile settings, pass {{.compile = false}}", error.what());
 }
@@ -181,7 +181,7 @@ Config metadata_of(const ZipReader& archive) {
 }
 
 /// `settings` are those of the file's optimizer, if it names them.
-WeightsReport restore(const fs::path& path, const Model& model, hdf5::Arrays arrays,
+WeightsReport restore(const Source& source, const Model& model, hdf5::Arrays arrays,
                       const std::function<Config()>& settings, const LoadWeightsOptions& options) {
   if (options.by_name) {
     fail(
@@ -201,7 +201,7 @@ WeightsReport restore(const fs::path& path, const Model& model, hdf5::Arrays arr
   WeightsReport report = restore_layers(model, arrays, options.skip_mismatch);
   if (fits && objection.empty()) state.restore(model);
   if (!objection.empty() && !state.is_fresh())
-    warn(path,
+    warn(source,
          fmt::format("the optimizer's state was left out, since {}. To take it, pass {{.optimizer = true}}",
                      objection));
   return report;
@@ -209,7 +209,7 @@ WeightsReport restore(const fs::path& path, const Model& model, hdf5::Arrays arr
 
 }  // namespace
 
-void save(const Model& model, const fs::path& path) {
+void save(const Model& model, const Destination& destination) {
   check_custom_layers(model);
   Config config = serialize_layer(model);
   if (model.compiled()) config.set("compile_config", model.get_compile_config());
@@ -217,30 +217,34 @@ void save(const Model& model, const fs::path& path) {
   // A model past the limits must fail now, and not when it is loaded.
   if (std::ssize(text) > max_config_bytes)
     fail("the config takes {} bytes; the limit is {}", text.size(), max_config_bytes);
-  write_zip(path, {{metadata_entry, metadata()}, {config_entry, text}, {weights_entry, weights_file(model)}});
+  write_zip(destination,
+            {{metadata_entry, metadata()}, {config_entry, text}, {weights_entry, weights_file(model)}});
 }
 
-void save_weights(const Model& model, const fs::path& path) { write_file(path, weights_file(model)); }
+void save_weights(const Model& model, const Destination& destination) {
+  destination.write(weights_file(model));
+}
 
-WeightsReport load_archive_weights(const Model& model, const fs::path& path,
+WeightsReport load_archive_weights(const Model& model, const Source& source,
                                    const LoadWeightsOptions& options) {
-  const ZipReader archive(path);
+  const ZipReader archive(source);
   const auto settings = [&] { return read_json(archive, config_entry)["compile_config"]["optimizer"]; };
-  return restore(path, model, read_weights(archive), settings, options);
+  return restore(source, model, read_weights(archive), settings, options);
 }
 
-WeightsReport load_h5_weights(const Model& model, const fs::path& path, const LoadWeightsOptions& options) {
-  legacy::H5File file(read_file(path));
+WeightsReport load_h5_weights(const Model& model, const Source& source, const LoadWeightsOptions& options) {
+  legacy::H5File file(source.open().read_all());
   if (!file.is_legacy())
     return restore(
-        path, model, legacy::with_current_paths(std::move(file.arrays())), [] { return Config(); }, options);
+        source, model, legacy::with_current_paths(std::move(file.arrays())), [] { return Config(); },
+        options);
   if (options.optimizer == true)
     fail("is in the older .h5 format, from which load_weights takes no optimizer's state");
   return file.restore_layers(model, options);
 }
 
-Model load_archive(const fs::path& path, const LoadOptions& options) {
-  const ZipReader archive(path);
+Model load_archive(const Source& source, const LoadOptions& options) {
+  const ZipReader archive(source);
   const Config config = read_json(archive, config_entry);
   hdf5::Arrays arrays = read_weights(archive);
   const Config origin = metadata_of(archive);
@@ -252,14 +256,14 @@ Model load_archive(const fs::path& path, const LoadOptions& options) {
   if (is_keras_2) legacy::keep_hard_sigmoids(model);
   if (options.compile) {
     const Config& settings = config["compile_config"];
-    restore_training(path, model, is_keras_2 ? legacy::upgrade_compile_config(settings) : settings, arrays,
+    restore_training(source, model, is_keras_2 ? legacy::upgrade_compile_config(settings) : settings, arrays,
                      is_keras_2);
   }
   return model;
 }
 
-Model load_h5(const fs::path& path, const LoadOptions& options) {
-  legacy::H5File file(read_file(path));
+Model load_h5(const Source& source, const LoadOptions& options) {
+  legacy::H5File file(source.open().read_all());
   const Config config = file.json("model_config", max_config_bytes);
   if (config.is_null()) fail("holds only weights; build the model, then call load_weights");
   // A call's mode means in Keras 2 what it means in spool.
@@ -272,7 +276,7 @@ Model load_h5(const fs::path& path, const LoadOptions& options) {
   if (is_keras_2) legacy::keep_hard_sigmoids(model);
   if (options.compile) {
     hdf5::Arrays state = file.take_optimizer_state();
-    restore_training(path, model,
+    restore_training(source, model,
                      legacy::upgrade_compile_config(file.json("training_config", max_config_bytes)), state,
                      is_keras_2);
   }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "spool/data/files/raw_array.hpp"
+#include "spool/data/files/source.hpp"
 #include "spool/io/onnx/wire.hpp"
 
 namespace spool::onnx {
@@ -100,17 +101,7 @@ struct Stored {
   Index length = None;
 };
 
-ByteStream stream_of(std::string_view bytes) {
-  return {[bytes](void* buffer, Index capacity) mutable {
-            const std::size_t count =
-                bytes.copy(static_cast<char*>(buffer), static_cast<std::size_t>(capacity));
-            bytes.remove_prefix(count);
-            return static_cast<Index>(count);
-          },
-          std::ssize(bytes)};
-}
-
-ByteStream stream_of(const fs::path& path, Index offset, Index length) {
+ByteStream part_of_file(const fs::path& path, Index offset, Index length) {
   if (const Index size = size_of_file(path); offset > size || length > size - offset)
     fail("{} is cut short: its {} bytes do not hold {} from byte {}", path.string(), size, length, offset);
   const auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
@@ -165,7 +156,7 @@ Type type_of(DType dtype) {
   return dtype == DType::int32 ? proto::int32 : proto::uint8;
 }
 
-ArrayReader::ArrayReader(fs::path model, Index model_bytes)
+ArrayReader::ArrayReader(std::optional<fs::path> model, Index model_bytes)
     : model_(std::move(model)), elements_left_(spare_elements + elements_per_byte * model_bytes) {}
 
 Tensor ArrayReader::read(std::string_view message) {
@@ -174,7 +165,7 @@ Tensor ArrayReader::read(std::string_view message) {
   ByteStream stream = stream_of(stored.listed.empty() ? stored.raw : stored.listed);
   if (stored.is_external) {
     const Index length = stored.length == None ? stored.shape.size() * format.size : stored.length;
-    stream = stream_of(find_external(stored.location), stored.offset, length);
+    stream = part_of_file(find_external(stored.location), stored.offset, length);
   }
   if (stream.most_bytes != stored.shape.size() * format.size)
     fail("is damaged: {} bytes are no array of the shape {}", stream.most_bytes, stored.shape);
@@ -194,6 +185,10 @@ void ArrayReader::reserve(const Shape& shape) {
 }
 
 fs::path ArrayReader::find_external(const std::string& location) {
+  if (!model_)
+    fail(
+        R"(has external data in "{}", which only a model in a folder can reach; load it by its path, or save it as one file)",
+        location);
   const auto refuse = [&] {
     fail(R"(external data must lie in the model's folder; received "{}")", location);
   };
@@ -202,11 +197,11 @@ fs::path ArrayReader::find_external(const std::string& location) {
       std::ranges::count(relative, fs::path("..")) > 0)
     refuse();
   std::error_code error;
-  const fs::path folder = fs::canonical(fs::absolute(model_, error).parent_path(), error);
+  const fs::path folder = fs::canonical(fs::absolute(*model_, error).parent_path(), error);
   const fs::path file = fs::canonical(folder / relative, error);
   if (error) fail(R"(cannot read its external data "{}": {})", location, error.message());
   // A download cache keeps its files in one folder, and links to them from another.
-  const fs::path linked = fs::canonical(model_, error);
+  const fs::path linked = fs::canonical(*model_, error);
   if (!lies_in(folder, file) && (error || file.parent_path() != linked.parent_path())) refuse();
   if (external_files_.insert(file).second)
     elements_left_ += elements_per_byte * std::min(size_of_file(file), max_file_bytes);

@@ -3,6 +3,7 @@
 // Between tensors and ONNX's TensorProto.
 
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -20,7 +21,8 @@ proto::Type type_of(DType dtype);
 /// Reads a model's arrays, and keeps what loading makes of them in proportion to the files.
 class ArrayReader {
  public:
-  ArrayReader(std::filesystem::path model, Index model_bytes);
+  /// `model` is the file, unless it is in memory.
+  ArrayReader(std::optional<std::filesystem::path> model, Index model_bytes);
 
   /// The array in its carrier. An int64 near the end of its range, which stands for "no bound", becomes the
   /// end of int32's. External data must lie in the model's folder, or below it.
@@ -31,7 +33,7 @@ class ArrayReader {
  private:
   std::filesystem::path find_external(const std::string& location);
 
-  std::filesystem::path model_;
+  std::optional<std::filesystem::path> model_;
   std::set<std::filesystem::path> external_files_;
   Index elements_left_;
 };

@@ -11,8 +11,8 @@
 #include <xtl/xhalf_float.hpp>
 
 #include "spool/config/config.hpp"
-#include "spool/data/files/atomic_file.hpp"
 #include "spool/data/files/raw_array.hpp"
+#include "spool/io/safetensors/format.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool {
@@ -198,30 +198,30 @@ std::string write_header(const std::vector<Entry>& entries,
 
 }  // namespace
 
-std::map<std::string, Tensor> load_safetensors(const std::filesystem::path& path) try {
-  ByteStream file = open_file(path);
+std::map<std::string, Tensor> safetensors::read(const Source& source) try {
+  ByteStream file = source.open();
   const Config header = read_header(file);
   std::map<std::string, Tensor> arrays;
   for (const Entry& entry : read_entries(header, file.most_bytes))
     arrays[entry.name] = in_array(entry.name, [&] { return read_values(file, entry); });
   return arrays;
 } catch (...) {
-  rethrow_naming(path);
+  rethrow_naming(source.name());
 }
 
-std::map<std::string, std::string> load_safetensors_metadata(const std::filesystem::path& path) try {
-  ByteStream file = open_file(path);
+std::map<std::string, std::string> safetensors::read_metadata(const Source& source) try {
+  ByteStream file = source.open();
   const Config notes = read_header(file)[metadata_key];
   std::map<std::string, std::string> metadata;
   for (std::size_t i = 0; !notes.is_null() && i < notes.keys().size(); ++i)
     metadata[notes.keys()[i]] = notes.items()[i].text();
   return metadata;
 } catch (...) {
-  rethrow_naming(path);
+  rethrow_naming(source.name());
 }
 
-void save_safetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& arrays,
-                      const SaveSafetensorsOptions& options) try {
+void safetensors::write(const Destination& destination, const std::map<std::string, Tensor>& arrays,
+                        const SaveSafetensorsOptions& options) try {
   const std::vector<Entry> entries = lay_out(arrays, options.dtype);
   std::string bytes = write_header(entries, options.metadata);
   const Index start = std::ssize(bytes);
@@ -231,9 +231,37 @@ void save_safetensors(const std::filesystem::path& path, const std::map<std::str
       write_values(arrays.at(entry.name).to("cpu"), entry.type, bytes.data() + start + entry.begin);
     });
   }
-  write_file(path, bytes);
+  destination.write(bytes);
 } catch (...) {
-  rethrow_naming(path);
+  rethrow_naming(destination.name());
+}
+
+std::map<std::string, Tensor> load_safetensors(const std::filesystem::path& path) {
+  return safetensors::read(path);
+}
+
+std::map<std::string, Tensor> load_safetensors(std::span<const std::byte> bytes) {
+  return safetensors::read(bytes);
+}
+
+std::map<std::string, std::string> load_safetensors_metadata(const std::filesystem::path& path) {
+  return safetensors::read_metadata(path);
+}
+
+std::map<std::string, std::string> load_safetensors_metadata(std::span<const std::byte> bytes) {
+  return safetensors::read_metadata(bytes);
+}
+
+void save_safetensors(const std::filesystem::path& path, const std::map<std::string, Tensor>& arrays,
+                      const SaveSafetensorsOptions& options) {
+  safetensors::write(path, arrays, options);
+}
+
+std::vector<std::byte> save_safetensors_to_memory(const std::map<std::string, Tensor>& arrays,
+                                                  const SaveSafetensorsOptions& options) {
+  std::vector<std::byte> bytes;
+  safetensors::write(bytes, arrays, options);
+  return bytes;
 }
 
 }  // namespace spool

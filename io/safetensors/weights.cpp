@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "spool/io/safetensors/safetensors.hpp"
+#include "spool/io/safetensors/format.hpp"
 #include "spool/models/weight_update.hpp"
 
 namespace spool::safetensors {
@@ -32,10 +32,9 @@ std::string without_counters(std::string_view path) {
 
 /// Automatic names count through a process, so the same code gives "dense" at one time and "dense_2" at
 /// another. If the file's paths differ from the model's by such counters alone, they become the model's.
-void follow_counters(const Paths& own, const std::filesystem::path& path,
-                     std::map<std::string, Tensor>& arrays) {
+void follow_counters(const Paths& own, const Source& source, std::map<std::string, Tensor>& arrays) {
   if (std::ranges::all_of(own, [&](const std::string& name) { return arrays.contains(name); })) return;
-  const std::map<std::string, std::string> metadata = load_safetensors_metadata(path);
+  const std::map<std::string, std::string> metadata = read_metadata(source);
   if (!metadata.contains(order_key) || arrays.size() != own.size()) return;
   Paths saved;
   from_config(parse_json(metadata.at(order_key)), saved);
@@ -47,20 +46,19 @@ void follow_counters(const Paths& own, const std::filesystem::path& path,
 
 }  // namespace
 
-void save_weights(const Model& model, const std::filesystem::path& path, const std::string& dtype) {
+void save_weights(const Model& model, const Destination& destination, const std::string& dtype) {
   std::map<std::string, Tensor> arrays;
   for (const auto& [name, weight] : model.named_weights()) {
     if (!arrays.emplace(name, weight.value()).second)
       fail(R"(two weights have the path "{}"; rename one)", name);
   }
-  save_safetensors(path, arrays, {dtype, {{order_key, to_json(to_config(paths_of(model)))}}});
+  write(destination, arrays, {dtype, {{order_key, to_json(to_config(paths_of(model)))}}});
 }
 
-WeightsReport load_weights(const Model& model, const std::filesystem::path& path,
-                           const LoadWeightsOptions& options) {
+WeightsReport load_weights(const Model& model, const Source& source, const LoadWeightsOptions& options) {
   if (options.optimizer == true) fail("is in the safetensors format, which holds no optimizer's state");
-  std::map<std::string, Tensor> arrays = load_safetensors(path);
-  if (!options.by_name) follow_counters(paths_of(model), path, arrays);
+  std::map<std::string, Tensor> arrays = read(source);
+  if (!options.by_name) follow_counters(paths_of(model), source, arrays);
   return detail::pair_by_name(model, std::move(arrays)).apply(options);
 }
 

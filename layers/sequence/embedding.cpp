@@ -15,6 +15,7 @@ class EmbeddingLayer final : public Builtin {
   EmbeddingLayer(const Shape& shape, const EmbeddingOptions& options)
       : Builtin("Embedding", options), shape_(shape), options_(options) {
     state().autocasts = false;
+    options_.weights = options_.weights.owned();
   }
 
   void fields(Fields& field) override {

@@ -229,6 +229,27 @@ TEST_CASE("a stop on any rank stops all, and the learning rate is that of rank 0
   CHECK(series_is(meddler.weights, {0.5, 0.75}));
 }
 
+TEST_CASE("a stop token on any rank cancels all") {
+  std::stop_source source;
+  LambdaCallback stopper({.on_train_batch_end = [&](Index batch, const Logs&) {
+    if (batch == 1 && is_last()) source.request_stop();
+  }});
+  const Tensor ones = ops::ones({12, 1});
+  const Model model = line(0, optim::SGD(0.25));
+  CHECK(model
+            .fit(ones, ones,
+                 {.batch_size = 3,
+                  .verbose = 0,
+                  .callbacks = {stopper},
+                  .replicas = world(),
+                  .stop_token = source.get_token()})
+            .cancelled());
+  CHECK_THROWS_AS(
+      model.evaluate(ones, ones, {.verbose = 0, .replicas = world(), .stop_token = source.get_token()}),
+      Cancelled);
+  CHECK(model.evaluate(ones, ones, {.verbose = 0, .replicas = world()})["mae"] == doctest::Approx(0.25));
+}
+
 TEST_CASE("rank 0 alone prints and writes files") {
   const ScratchFolder own;
   const std::string text = printed_by([&] {

@@ -207,6 +207,9 @@ TEST_CASE("external data is read from the model's folder alone") {
   CHECK(file.is_refused({"data/w.bin", "No such file"}));
   const fs::path data = file.folder.write("model/data/w.bin", padded_one_and_two);
   CHECK(close(load_model(file.path)(ops::zeros({1, 2})), {1, 2}));
+  const std::string bytes = read_file(file.path);
+  CHECK(refuses([&] { load_model(std::as_bytes(std::span(bytes))); },
+                {"in memory", "data/w.bin", "by its path"}));
   fs::resize_file(data, 11);
   CHECK(file.is_refused({"cut short"}));
 

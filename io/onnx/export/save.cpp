@@ -1,4 +1,3 @@
-#include "spool/data/files/atomic_file.hpp"
 #include "spool/graph/passes.hpp"
 #include "spool/io/onnx/arrays.hpp"
 #include "spool/io/onnx/export/writer.hpp"
@@ -17,7 +16,7 @@ proto::End end_of(std::string name, const Shape& shape, DType dtype, bool has_ba
 
 }  // namespace
 
-void save(const Model& model, const std::filesystem::path& path) {
+void save(const Model& model, const Destination& destination) {
   Writer writer;
   proto::Model& file = writer.file;
   file.opset = opset;
@@ -42,7 +41,7 @@ void save(const Model& model, const std::filesystem::path& path) {
     file.nodes.push_back({"Identity", {writer.plain(y)}, {name}, Config::dict(), name});
     file.outputs.push_back(end_of(name, y.shape, y.dtype, has_batch));
   }
-  write_file(path, proto::serialize(file));
+  destination.write(proto::serialize(file));
 }
 
 }  // namespace spool::onnx

@@ -355,8 +355,9 @@ bool has_fixed_batch(const std::vector<proto::End>& inputs) {
 
 }  // namespace
 
-Model load(const std::filesystem::path& path, const std::vector<Shape>& input_shapes) {
-  const std::string bytes = open_file(path).read_all(max_message_bytes);
+Model load(const Source& source, const std::vector<Shape>& input_shapes) {
+  std::string buffer;
+  const std::string_view bytes = source.view(buffer, max_message_bytes);
   proto::Model file = proto::parse(bytes);
   if (file.opset < oldest_opset || file.opset > newest_opset) {
     const bool lacks_standard_ops = file.opset == 0 && !file.nodes.empty() && !file.nodes[0].domain.empty();
@@ -370,7 +371,7 @@ Model load(const std::filesystem::path& path, const std::vector<Shape>& input_sh
 
   // Most files fix the batch size only because their exporter does so by default. If the samples turn out to
   // be independent, any size is right.
-  const ArrayReader arrays(path, std::ssize(bytes));
+  const ArrayReader arrays(source.path(), std::ssize(bytes));
   if (has_fixed_batch(file.inputs)) {
     try {
       Model model = Importer(file, arrays).import(true);

@@ -218,7 +218,11 @@ void for_each_large(Index count, RangeBody body) {
 }  // namespace spool::kernels::cpu
 
 void spool::kernels::for_each_task(Index count, const std::function<void(Index)>& task) {
+  const bool is_limited = ThreadLimit::current() > 0;
   cpu::for_each_large(count, [&](Index begin, Index end) {
+    // A task may be the user's code. Side by side, the tasks have taken all the threads that a limit allows.
+    std::optional<ThreadLimit> share;
+    if (is_limited) share.emplace(cpu::available_threads());
     for (Index i = begin; i < end; ++i) task(i);
   });
 }

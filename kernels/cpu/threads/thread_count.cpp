@@ -1,8 +1,5 @@
 #include "spool/kernels/cpu/threads/thread_count.hpp"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <fstream>
 #include <sstream>
@@ -32,23 +29,6 @@ Index cores_in(const std::string& limit) {
   return quota > 0 && period > 0 ? ceil_div(quota, period) : max_threads;
 }
 
-#ifdef CPU_COUNT
-cpu_set_t main_thread_mask() {
-  cpu_set_t mask{};
-  sched_getaffinity(getpid(), sizeof mask, &mask);
-  return mask;
-}
-
-// Linux keeps a mask for each thread and none for the process. This one was read before any could be pinned.
-const cpu_set_t mask_at_start = main_thread_mask();
-
-cpu_set_t process_mask() {
-  cpu_set_t mask = main_thread_mask();
-  CPU_OR(&mask, &mask, &mask_at_start);
-  return mask;
-}
-#endif
-
 int default_threads() {
   const std::size_t allowed = kernels::process_cores().size();
   const auto cores = static_cast<int>(allowed > 0 ? allowed : std::thread::hardware_concurrency());
@@ -56,6 +36,7 @@ int default_threads() {
 }
 
 constinit std::atomic<int> thread_count = 0;  // 0 until it is first needed
+constinit thread_local int thread_limit = 0;
 
 }  // namespace
 
@@ -76,28 +57,15 @@ int kernels::cpu::cgroup_cores(const std::string& root, const std::string& membe
   return static_cast<int>(cores);
 }
 
-std::vector<int> kernels::process_cores() {
-  std::vector<int> cores;
-#ifdef CPU_COUNT
-  const cpu_set_t mask = process_mask();
-  for (std::size_t core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &mask)) cores.push_back(static_cast<int>(core));
-  }
-#endif
-  return cores;
-}
-
-void kernels::use_process_cores() {
-#ifdef CPU_COUNT
-  const cpu_set_t mask = process_mask();
-  sched_setaffinity(0, sizeof mask, &mask);
-#endif
-}
-
-int num_threads() {
+int kernels::process_threads() {
   int count = thread_count.load(std::memory_order_relaxed);
   if (count == 0) thread_count.compare_exchange_strong(count, default_threads());
   return count == 0 ? thread_count.load() : count;
+}
+
+int num_threads() {
+  const int count = kernels::process_threads();
+  return thread_limit == 0 ? count : std::min(count, thread_limit);
 }
 
 void set_num_threads(int count) {
@@ -107,5 +75,14 @@ void set_num_threads(int count) {
   }
   thread_count = count == 0 ? default_threads() : count;
 }
+
+ThreadLimit::ThreadLimit(int count) : outer_(thread_limit) {
+  if (count < 1) fail("ThreadLimit: the count must be at least 1; received {}", count);
+  thread_limit = outer_ == 0 ? count : std::min(count, outer_);
+}
+
+ThreadLimit::~ThreadLimit() { thread_limit = outer_; }
+
+int ThreadLimit::current() { return thread_limit; }
 
 }  // namespace spool
