@@ -241,7 +241,7 @@ void BackupAndRestore::resume(const NamedArrays& arrays, bool began_alike) const
 }
 
 void BackupAndRestore::on_train_end(const Logs& /*logs*/) {
-  if (!run().leads()) return;
+  if (!run().leads() || run().cancelled) return;
   if (options_.delete_checkpoint) fs::remove(path_);
   origin_.earlier_calls.push_back(origin_.id);
   Calls::finish(folder_, std::move(origin_.earlier_calls));
