@@ -124,12 +124,18 @@ HWY_NOINLINE void sweep(const DepthwiseBandGradient<T> job) {
   }
 }
 
-template <class Job>
-void execute(const Job& job) {
+template <template <class> class Job, class T>
+void execute(const Job<T>& job) {
   const Band& band = job.band;
-  if (round_up(band.outputs, 7) < round_up(band.outputs, 8))
-    return band.stride == 2 ? sweep<7, 2>(job) : sweep<7, 1>(job);
-  band.stride == 2 ? sweep<8, 2>(job) : sweep<8, 1>(job);
+  // Each size of tile takes seconds to compile, so only float32 in vectors of AVX2 or NEON and up has the
+  // large ones.
+  if constexpr (sizeof(T) > 4 || lanes<T> == 1 || HWY_TARGET == HWY_SSE4) {
+    band.stride == 2 ? sweep<4, 2>(job) : sweep<4, 1>(job);
+  } else if (round_up(band.outputs, 7) < round_up(band.outputs, 8)) {
+    band.stride == 2 ? sweep<7, 2>(job) : sweep<7, 1>(job);
+  } else {
+    band.stride == 2 ? sweep<8, 2>(job) : sweep<8, 1>(job);
+  }
 }
 
 }  // namespace
