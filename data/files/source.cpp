@@ -36,4 +36,9 @@ void Destination::write(std::string_view content) const {
   bytes_->assign(bytes.begin(), bytes.end());
 }
 
+void Destination::write(std::vector<std::byte>&& content) const {
+  if (path_) return write_file(*path_, {reinterpret_cast<const char*>(content.data()), content.size()});
+  *bytes_ = std::move(content);
+}
+
 }  // namespace spool

@@ -54,6 +54,8 @@ class Destination {
 
   /// An earlier file stays whole until the new one is.
   void write(std::string_view content) const;
+  /// The same, and a vector takes `content` over.
+  void write(std::vector<std::byte>&& content) const;
 
  private:
   std::optional<std::filesystem::path> path_;

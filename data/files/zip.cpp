@@ -37,21 +37,13 @@ bool add(zip_t* archive, const ZipEntry& entry) {
                                   entry.compress ? ZIP_CM_DEFLATE : ZIP_CM_STORE, zlib_default_level) == 0;
 }
 
-using Buffer = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
-
-/// Borrows `bytes`, and keeps what is written to it apart from them.
-Buffer buffer_of(std::string_view bytes) {
-  Buffer buffer(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), zip_source_free);
-  if (!buffer) throw std::bad_alloc();
-  return buffer;
-}
-
-/// Null on failure, with the reason in `code`. The archive shares `buffer`.
-zip_t* open_in(const Buffer& buffer, int flags, int& code) {
+/// The archive in `source`, which it takes over. Null on failure, with the reason in `code`.
+zip_t* open_in(zip_source_t* source, int flags, int& code) {
+  if (source == nullptr) throw std::bad_alloc();
   zip_error_t error;
   zip_error_init(&error);
-  zip_t* archive = zip_open_from_source(buffer.get(), flags, &error);
-  if (archive != nullptr) zip_source_keep(buffer.get());
+  zip_t* archive = zip_open_from_source(source, flags, &error);
+  if (archive == nullptr) zip_source_free(source);
   code = zip_error_code_zip(&error);
   zip_error_fini(&error);
   return archive;
@@ -63,7 +55,7 @@ zip_t* open_archive(const Source& source, int flags, int& code, Index& size) {
     std::string unused;
     const std::string_view bytes = source.view(unused, std::numeric_limits<Index>::max());
     size = std::ssize(bytes);
-    return open_in(buffer_of(bytes), flags, code);
+    return open_in(zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr), flags, code);
   }
   size_of_file(*source.path());  // refuses a folder or a pipe
   // Given a name, libzip would take the size of one file and, if a save came between, the bytes of another.
@@ -80,6 +72,40 @@ bool has_whole_headers(const Source& source) {
   std::array<char, 7> start{};
   return source.open().read(start.data(), std::ssize(start)) == std::ssize(start) && (start[6] & 8) == 0;
 }
+
+/// An empty file that libzip writes into a vector. Its own buffer would have to be copied out afterwards.
+struct VectorFile {
+  std::vector<std::byte>& bytes;
+  std::size_t position = 0;
+
+  static zip_int64_t serve(void* self, void* data, zip_uint64_t size, zip_source_cmd_t command) {
+    auto& [bytes, position] = *static_cast<VectorFile*>(self);
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
+      case ZIP_SOURCE_STAT: return sizeof(zip_stat_t);
+      case ZIP_SOURCE_TELL_WRITE: return static_cast<zip_int64_t>(position);
+      case ZIP_SOURCE_SEEK_WRITE: {
+        const zip_int64_t target =
+            zip_source_seek_compute_offset(position, bytes.size(), data, size, nullptr);
+        if (target < 0) return -1;
+        position = static_cast<std::size_t>(target);
+        return 0;
+      }
+      case ZIP_SOURCE_WRITE: try { bytes.resize(std::max<std::size_t>(bytes.size(), position + size));
+        } catch (const std::bad_alloc&) {  // which must not pass through libzip
+          return -1;
+        }
+        std::copy_n(static_cast<const std::byte*>(data), size, bytes.data() + position);
+        position += size;
+        return static_cast<zip_int64_t>(size);
+      case ZIP_SOURCE_ERROR: {
+        const zip_error_t error{ZIP_ER_MEMORY, 0, nullptr};
+        return zip_error_to_data(&error, data, size);
+      }
+      default: return 0;
+    }
+  }
+};
 
 }  // namespace
 
@@ -147,14 +173,14 @@ void write_zip(const Destination& destination, const std::vector<ZipEntry>& entr
       write_to([&](int& code) { return zip_open(temporary.c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code); });
     });
   }
-  const Buffer buffer = buffer_of({});
-  write_to([&](int& code) { return open_in(buffer, ZIP_TRUNCATE, code); });
-  zip_stat_t written;
-  const bool is_open = zip_source_stat(buffer.get(), &written) == 0 && zip_source_open(buffer.get()) == 0;
-  std::vector<std::byte>& bytes = *destination.bytes();
-  if (is_open) bytes.resize(written.size);
-  if (!is_open || zip_source_read(buffer.get(), bytes.data(), bytes.size()) != std::ssize(bytes))
-    refuse(zip_error_strerror(zip_source_error(buffer.get())));
+  std::size_t size = 0;
+  for (const ZipEntry& entry : entries) size += entry.bytes.size() + 2 * entry.name.size() + 256;
+  VectorFile file{*destination.bytes()};
+  file.bytes.clear();
+  file.bytes.reserve(size);
+  write_to([&](int& code) {
+    return open_in(zip_source_function_create(VectorFile::serve, &file, nullptr), ZIP_TRUNCATE, code);
+  });
 }
 
 }  // namespace spool

@@ -136,9 +136,9 @@ const StoredType& type_for(DType dtype, std::string_view floats) {
   return type_named(!floats.empty() ? floats : dtype == DType::float32 ? "F32" : "F64");
 }
 
-void write_values(const Tensor& values, const StoredType& type, char* to) {
+void write_values(const Tensor& values, const StoredType& type, std::byte* to) {
   if (type.format.size == size_of(values.dtype())) {
-    std::ranges::copy(values.bytes(), reinterpret_cast<std::byte*>(to));
+    std::ranges::copy(values.bytes(), to);
     return;
   }
   // The least magnitude that would round to infinity.
@@ -223,15 +223,16 @@ std::map<std::string, std::string> safetensors::read_metadata(const Source& sour
 void safetensors::write(const Destination& destination, const std::map<std::string, Tensor>& arrays,
                         const SaveSafetensorsOptions& options) try {
   const std::vector<Entry> entries = lay_out(arrays, options.dtype);
-  std::string bytes = write_header(entries, options.metadata);
-  const Index start = std::ssize(bytes);
-  if (!entries.empty()) bytes.resize(static_cast<std::size_t>(start + entries.back().end));
+  const std::string header = write_header(entries, options.metadata);
+  const Index start = std::ssize(header);
+  std::vector<std::byte> bytes(static_cast<std::size_t>(start + (entries.empty() ? 0 : entries.back().end)));
+  std::memcpy(bytes.data(), header.data(), header.size());
   for (const Entry& entry : entries) {
     in_array(entry.name, [&] {
       write_values(arrays.at(entry.name).to("cpu"), entry.type, bytes.data() + start + entry.begin);
     });
   }
-  destination.write(bytes);
+  destination.write(std::move(bytes));
 } catch (...) {
   rethrow_naming(destination.name());
 }
