@@ -6,7 +6,7 @@
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   return spool::test::read_as_file(data, size, [](const std::string& path) {
     try {
-      spool::onnx::load(path, {});
+      spool::onnx::load(std::filesystem::path(path), {});
     } catch (...) {
       spool::rethrow_naming(path);
     }

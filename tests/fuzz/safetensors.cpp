@@ -3,6 +3,8 @@
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's entry
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  spool::test::read_as_file(data, size, spool::load_safetensors_metadata);
-  return spool::test::read_as_file(data, size, spool::load_safetensors);
+  spool::test::read_as_file(data, size,
+                            [](const std::string& path) { spool::load_safetensors_metadata(path); });
+  return spool::test::read_as_file(data, size,
+                                   [](const std::string& path) { spool::load_safetensors(path); });
 }
