@@ -14,10 +14,10 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <typeinfo>
 #include <utility>
 #include <vector>
 
+#include "spool/config/class_info.hpp"
 #include "spool/tensor/tensor.hpp"
 
 namespace spool {
@@ -161,7 +161,7 @@ decltype(auto) in_context(const Context& context, const Action& action) {
   try {
     return action();
   } catch (const Error& error) {
-    if (typeid(error) != typeid(Error)) throw;  // a user's own type must reach their handler
+    if (!detail::is_plain_error()) throw;  // a user's own type must reach their handler
     fail("{}: {}", context(), error.what());
   }
 }

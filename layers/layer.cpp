@@ -149,10 +149,9 @@ void detail::build(const Layer& layer, const std::vector<Shape>& inputs) {
   build_for(layer.base(), inputs, layer.dtype(), no_use);
 }
 
-Layer::Layer(std::shared_ptr<LayerBase> base, Copier copier, Maker maker) : base_(std::move(base)) {
+Layer::Layer(std::shared_ptr<LayerBase> base, const detail::LayerClass& its_class) : base_(std::move(base)) {
   State& state = base_->state();
-  state.copier = copier;
-  state.maker = maker;
+  state.own_class = &its_class;
   if (state.name.empty()) {
     state.name = detail::automatic_name(base_->class_name());
     state.name_is_automatic = true;
@@ -160,6 +159,8 @@ Layer::Layer(std::shared_ptr<LayerBase> base, Copier copier, Maker maker) : base
   detail::start_policy(*base_);
   detail::validate(*base_);
 }
+
+const detail::LayerClass& Layer::own_class() const { return *base_->state().own_class; }
 
 Tensor Layer::operator()(const Tensor& input, const CallOptions& options) const {
   return only_output(*base_, call({input}, options));
@@ -300,9 +301,9 @@ Layer Layer::clone(std::optional<DType> dtype) const {
     return found->second;
 
   const State& original = base_->state();
-  std::shared_ptr<LayerBase> copy = original.copier(*base_);
+  std::shared_ptr<LayerBase> copy = own_class().copy(*base_);
   if (!copy) fail("{}: cannot be cloned, as its class has no copy constructor", base_->title());
-  Layer result(std::move(copy), original.copier, original.maker);
+  Layer result(std::move(copy), own_class());
   State& state = result.base_->state();
   state.is_clone = true;
   if (cloning->dtype && state.role != Role::model) state.dtype = cloning->dtype;

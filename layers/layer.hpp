@@ -21,6 +21,7 @@
 
 namespace spool {
 
+class Layer;
 class LayerBase;
 
 Config to_config(const ActivationFunction& activation);
@@ -62,6 +63,17 @@ struct WeightOptions {
 template <class T>
 using OneInBraces = const T (&)[1];  // NOLINT(modernize-avoid-c-arrays): no class binds as closely
 
+namespace detail {
+/// What is noted of a layer's class when a handle takes it over.
+struct LayerClass {
+  bool has_rtti;
+  const std::type_info& (*id)();
+  void (*throw_pointer)(LayerBase&);  ///< a handler then casts it, with or without RTTI
+  std::shared_ptr<LayerBase> (*copy)(const LayerBase&);
+  std::optional<Layer> (*make)();  ///< makes another of the class, if numbers are enough for that
+};
+}  // namespace detail
+
 /// A handle to a layer: a copy shares the weights, and clone() does not.
 ///
 /// A layer is built, which makes its weights, when it first sees an input. Its dtype is float64 if that
@@ -72,7 +84,7 @@ class Layer {
   /// Takes over a layer of your own: `Layer scale = Scale();`.
   template <std::derived_from<LayerBase> T>
   Layer(T&& layer)  // NOLINT(bugprone-forwarding-reference-overload): a reference type derives from nothing
-      : Layer(std::make_shared<T>(std::forward<T>(layer)), &copy_of<T>, &default_of<T>) {}
+      : Layer(std::make_shared<T>(std::forward<T>(layer)), class_of<T>) {}
   /// Moving copies too, so no handle is ever empty.
   Layer(const Layer&) = default;
   Layer& operator=(const Layer&) = default;
@@ -131,14 +143,26 @@ class Layer {
   /// The object of your own class behind the handle, or null if it is of another class.
   template <std::derived_from<LayerBase> T>
   T* as() const {
-    return dynamic_cast<T*>(base_.get());
+#ifdef __cpp_rtti
+    if (own_class().has_rtti) return dynamic_cast<T*>(base_.get());
+#endif
+    try {
+      own_class().throw_pointer(*base_);
+    } catch (T* object) {  // NOLINT(misc-throw-by-value-catch-by-reference)
+      return object;
+    } catch (...) {  // it is of another class
+    }
+    return nullptr;
   }
 
  private:
-  using Copier = std::shared_ptr<LayerBase> (*)(const LayerBase&);
-  using Maker = std::optional<Layer> (*)();
+  Layer(std::shared_ptr<LayerBase> base, const detail::LayerClass& its_class);
+  const detail::LayerClass& own_class() const;
 
-  Layer(std::shared_ptr<LayerBase> base, Copier copier, Maker maker);
+  template <class T>
+  static void throw_pointer(LayerBase& base) {
+    throw static_cast<T*>(&base);  // NOLINT(misc-throw-by-value-catch-by-reference)
+  }
   template <class T>
   static std::shared_ptr<LayerBase> copy_of(const LayerBase& base) {
     if constexpr (std::is_copy_constructible_v<T>) return std::make_shared<T>(static_cast<const T&>(base));
@@ -158,6 +182,9 @@ class Layer {
     }
     return {};
   }
+  template <class T>
+  static constexpr detail::LayerClass class_of{detail::has_rtti, &detail::class_id<T>, &throw_pointer<T>,
+                                               &copy_of<T>, &default_of<T>};
 
   std::shared_ptr<LayerBase> base_;
 };

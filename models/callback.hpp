@@ -5,6 +5,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "spool/config/class_info.hpp"
 #include "spool/models/history.hpp"
 #include "spool/tensor/shape.hpp"
 
@@ -60,6 +61,11 @@ class CallbackHandle {
  public:
   template <class T, std::enable_if_t<std::derived_from<std::remove_cvref_t<T>, Callback>, int> = 0>
   CallbackHandle(T&& callback) {
+#ifdef __cpp_rtti
+    type_ = &typeid(callback);
+#else
+    type_ = &detail::class_id<std::remove_cvref_t<T>>();
+#endif
     if constexpr (std::is_convertible_v<T, Callback&>) {
       callback_ = {std::shared_ptr<void>(), &callback};
     } else {
@@ -68,8 +74,11 @@ class CallbackHandle {
   }
 
   Callback& operator*() const { return *callback_; }
+  /// Under -fno-rtti, a callback that was given by a reference to its base class has that one's name.
+  std::string class_name() const { return detail::unqualified_name(type_->name()); }
 
  private:
+  const std::type_info* type_ = nullptr;
   std::shared_ptr<Callback> callback_;
 };
 

@@ -127,7 +127,7 @@ void TrainingRun::list_state(SavedState& state) {
   std::map<std::string, int> seen;
   for (const CallbackHandle& handle : options.callbacks) {
     Callback& callback = *handle;
-    const std::string type = detail::unqualified_name(typeid(callback).name());
+    const std::string type = handle.class_name();
     state.group(fmt::format("callbacks.{}.{}", type, seen[type]++),
                 [&](SavedState& inner) { callback.list_state(inner); });
   }

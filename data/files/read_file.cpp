@@ -3,13 +3,13 @@
 #include <cerrno>
 #include <fstream>
 #include <memory>
-#include <typeinfo>
+
+#include "spool/config/class_info.hpp"
 
 namespace spool {
 
 void rethrow_naming(const std::filesystem::path& path) try { throw; } catch (const Error& error) {
-  if (typeid(error) != typeid(Error) || std::string_view(error.what()).starts_with(path.string() + ": "))
-    throw;
+  if (!detail::is_plain_error() || std::string_view(error.what()).starts_with(path.string() + ": ")) throw;
   fail("{}: {}", path.string(), error.what());
 } catch (const std::bad_alloc&) {
   fail("{}: there is not enough memory for its content", path.string());

@@ -1,9 +1,6 @@
 // What a layer does unless its class says otherwise, and the tools that its class may use.
 
-#include <cxxabi.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 
 #include "spool/autograd/ops/create.hpp"
@@ -50,14 +47,6 @@ std::vector<Tensor> call_on_zeros(const LayerBase& layer, std::span<const Shape>
 }
 
 }  // namespace
-
-std::string detail::unqualified_name(const std::string& mangled) {
-  const std::unique_ptr<char, void (*)(void*)> demangled(
-      abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);
-  std::string name = demangled ? demangled.get() : mangled;
-  name = name.substr(0, name.find('<'));
-  return name.substr(name.rfind(':') + 1);
-}
 
 std::string detail::snake_case(std::string_view class_name) {
   std::string name;
@@ -176,8 +165,9 @@ void LayerBase::fields(Fields& /*field*/) {}
 void LayerBase::validate() {}
 
 std::string LayerBase::class_name() const {
-  const std::string registered = detail::registered_name(typeid(*this));
-  return registered.empty() ? detail::unqualified_name(typeid(*this).name())
+  if (state_->own_class == nullptr) return "Layer";
+  const std::string registered = detail::registered_name(*this);
+  return registered.empty() ? detail::unqualified_name(state_->own_class->id().name())
                             : registered.substr(registered.rfind('>') + 1);
 }
 

@@ -53,8 +53,7 @@ struct LayerBase::State {
   std::vector<DType> output_dtypes;        ///< of a model
   std::vector<std::weak_ptr<Node>> calls;  ///< its uses in graphs, oldest first; under `table_mutex`
 
-  std::shared_ptr<LayerBase> (*copier)(const LayerBase&) = nullptr;
-  std::optional<Layer> (*maker)() = nullptr;  ///< makes another of the class, if numbers are enough for that
+  const detail::LayerClass* own_class = nullptr;  ///< null until a handle takes the layer over
   std::shared_ptr<const State*> token = std::make_shared<const State*>(this);  ///< for weak references
   bool is_clone = false;
   const State* original = nullptr;  ///< while a clone of a built layer is being built
@@ -131,8 +130,6 @@ const Value& only_input(std::span<const Value> inputs) {
   return inputs.front();
 }
 
-/// The name of a class without its namespaces and template arguments, from what `typeid` calls it.
-std::string unqualified_name(const std::string& mangled);
 /// Keras's spelling of a class in names and weight files: "conv2d_transpose", "re_lu".
 std::string snake_case(std::string_view class_name);
 /// "dense" for 0, then "dense_1", and so on.

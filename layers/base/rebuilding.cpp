@@ -16,10 +16,10 @@ using Outputs = std::optional<std::vector<Tensor>>;
 /// An unbuilt layer with the options that a file would hold.
 std::optional<Layer> from_options(const Layer& layer) {
   const LayerBase& base = layer.base();
-  if (!registered_name(typeid(base)).empty()) return deserialize_layer(serialize_layer(layer));
+  if (!registered_name(base).empty()) return deserialize_layer(serialize_layer(layer));
   std::optional<Layer> made;
   try {
-    made = base.state().maker();
+    made = base.state().own_class->make();
   } catch (const std::exception&) {  // those arguments are not valid, so a loader must give it others
   }
   if (!made) return {};

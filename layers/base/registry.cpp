@@ -71,7 +71,8 @@ void detail::register_layer(const std::string& name, const std::type_info& type,
   registered().names[type] = name;
 }
 
-std::string detail::registered_name(const std::type_info& type) {
+std::string detail::registered_name(const LayerBase& layer) {
+  const std::type_info& type = layer.state().own_class->id();
   const std::scoped_lock lock(detail::table_mutex);
   const auto found = registered().names.find(type);
   return found == registered().names.end() ? "" : found->second;
@@ -82,7 +83,7 @@ Config serialize_layer(const Layer& layer) {
   const std::string module = base.keras_module();
   Config object = keras_object(module, layer.class_name(), layer.get_config());
   if (module.empty()) {
-    const std::string name = detail::registered_name(typeid(base));
+    const std::string name = detail::registered_name(base);
     object.set("module", {});
     object.set("registered_name", name.empty() ? layer.class_name() : name);
   }

@@ -14,15 +14,15 @@ namespace detail {
 void register_layer(const std::string& name, const std::type_info& type, std::function<Layer()> make);
 /// Makes the layer that a wrapper's options hold, for its fields().
 Layer read_wrapped(const Config& object);
-/// The name that `type` was registered under, or "".
-std::string registered_name(const std::type_info& type);
+/// The name that the layer's class was registered under, or "".
+std::string registered_name(const LayerBase& layer);
 }  // namespace detail
 
 /// Lets save and load_model handle a layer of your own. Loading makes a `T` from `arguments`, then reads
 /// its fields(). For a Python class registered with Keras, `name` is "Package>Class" or just "Class".
 template <std::derived_from<LayerBase> T, class... Args>
 void register_layer(const std::string& name, Args... arguments) {
-  detail::register_layer(name, typeid(T), [=] { return Layer(T(arguments...)); });
+  detail::register_layer(name, detail::class_id<T>(), [=] { return Layer(T(arguments...)); });
 }
 
 /// A layer as Keras writes it: its class and its options.

@@ -98,7 +98,8 @@ Config describe_run(const TrainingRun& run) {
   Config layers = Config::list();
   Config connections = Config::list();
   for (LayerBase* layer : detail::all_layers(run.model.base())) {
-    if (const auto* network = dynamic_cast<const Network*>(layer)) {
+    if (layer->state().role == detail::Role::model) {
+      const auto* network = static_cast<const Network*>(layer);
       if (!network->state().built) continue;
       for (const Graph::Node& node : network->graph().nodes)
         connections.push_back(
@@ -157,7 +158,7 @@ NamedArrays with_current_names(NamedArrays arrays) {
   for (auto& [name, array] : arrays) {
     if (name.find_first_of("NZ123456789") != 0) continue;
     const std::size_t dot = std::min(name.find('.'), name.size());
-    name = "callbacks." + detail::unqualified_name(name.substr(0, dot)) + name.substr(dot);
+    name = "callbacks." + detail::unqualified_name(name.substr(0, dot).c_str()) + name.substr(dot);
   }
   return arrays;
 }
