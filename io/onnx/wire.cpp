@@ -78,6 +78,14 @@ Message& Message::real(std::uint32_t number, float value) {
   return *this;
 }
 
+Message& Message::real64(std::uint32_t number, double value) {
+  varint(number * 8 + fixed64);
+  std::array<std::uint8_t, 8> buffer{};
+  const auto bits = std::bit_cast<std::uint64_t>(value);
+  content_.append(buffer.data(), CodedOutputStream::WriteLittleEndian64ToArray(bits, buffer.data()));
+  return *this;
+}
+
 Message& Message::bytes(std::uint32_t number, std::string_view value) {
   if (std::ssize(content_) + std::ssize(value) > max_message_bytes - 16)
     fail("an ONNX file holds at most 2 GiB, and this model needs more. Save it as .keras");

@@ -34,6 +34,7 @@ class Message {
  public:
   Message& integer(std::uint32_t number, Index value);
   Message& real(std::uint32_t number, float value);
+  Message& real64(std::uint32_t number, double value);
   Message& bytes(std::uint32_t number, std::string_view value);
   Message& message(std::uint32_t number, const Message& value) { return bytes(number, value.content_); }
 
