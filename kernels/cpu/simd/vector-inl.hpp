@@ -18,7 +18,9 @@
 #define SPOOL_INLINE HWY_ATTR __attribute__((always_inline))
 
 /// A loop of `i` from 0 up to a constant, fully unrolled so that arrays of vectors stay in registers.
-#ifdef SPOOL_KEEP_LOOPS
+/// The targets without vectors gain too little from that for their size.
+#undef SPOOL_UNROLL
+#if defined(SPOOL_KEEP_LOOPS) || HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
 #define SPOOL_UNROLL(i, count) for (int i = 0; i < (count); ++i)
 #else
 #define SPOOL_UNROLL(i, count) _Pragma("GCC unroll 20") for (int i = 0; i < (count); ++i)
