@@ -6,6 +6,7 @@ option(SPOOL_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(SPOOL_INSTALL "Add the rules that install and package spool" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_STRICT "Compile spool's own code with its full warnings, as errors" OFF)
+option(SPOOL_BUNDLE "Compile the sources of each folder as one file" ON)
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
@@ -15,6 +16,7 @@ set(SPOOL_FOLDERS tensor config kernels autograd graph layers optim losses metri
 
 include(cmake/library.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/sources.cmake)
 include(cmake/mpi.cmake)
 include(cmake/cuda.cmake)
 

@@ -18,7 +18,11 @@ dependencies:
   - nlohmann_json
   - libjpeg-turbo
   - libpng
+  - libtiff
+  - libwebp-base
   - libexif
+  - isa-l
+  - fast_float
   - libprotobuf
   - libutf8proc
   - libiconv

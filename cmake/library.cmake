@@ -1,4 +1,4 @@
-# The spool::spool target, made of every source in SPOOL_FOLDERS but those of kernels/cuda/.
+# The spool::spool target, and what spool's other targets share with it.
 
 function(spool_add_warnings target)
   if(SPOOL_STRICT)
@@ -12,6 +12,25 @@ function(spool_precompile_headers target)
                             <span> <string> <variant> <vector> <fmt/format.h> <fmt/ranges.h> ${ARGN})
 endfunction()
 
+# Replaces a list of sources by one file for each of their folders, which includes them as `prefix` and their path. They then
+# share their headers and templates, and compile in a third of the time, but must not share the name of a helper.
+function(spool_bundle list_name prefix)
+  if(NOT SPOOL_BUNDLE)
+    return()
+  endif()
+  list(TRANSFORM ${list_name} REPLACE "/[^/]*$" "" OUTPUT_VARIABLE folders)
+  list(REMOVE_DUPLICATES folders)
+  foreach(folder IN LISTS folders)
+    set(lines ${${list_name}})
+    list(FILTER lines INCLUDE REGEX "^${folder}/[^/]*$")
+    list(TRANSFORM lines REPLACE ".+" "#include \"${prefix}\\0\"")
+    list(JOIN lines "\n" text)
+    file(CONFIGURE OUTPUT bundles/${folder}/all.cpp CONTENT "${text}\n")
+  endforeach()
+  list(TRANSFORM folders REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/bundles/\\0/all.cpp")
+  set(${list_name} ${folders} PARENT_SCOPE)
+endfunction()
+
 add_library(spool)
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
@@ -19,6 +38,8 @@ spool_add_warnings(spool -Wconversion)
 spool_precompile_headers(spool)
 set_target_properties(spool PROPERTIES POSITION_INDEPENDENT_CODE ON DEFINE_SYMBOL "")
 target_compile_options(spool PRIVATE -fno-semantic-interposition)
+# So that a program linked with --gc-sections keeps only what it uses.
+target_compile_options(spool PRIVATE -ffunction-sections -fdata-sections)
 # The workers live until the process ends, so dlclose must leave their code in place.
 if(BUILD_SHARED_LIBS AND NOT APPLE)
   target_link_options(spool PRIVATE LINKER:-z,nodelete)
@@ -34,36 +55,3 @@ foreach(entry IN LISTS SPOOL_FOLDERS ITEMS spool.hpp)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${include_root}/spool/${entry} SYMBOLIC)
 endforeach()
 target_include_directories(spool PUBLIC $<BUILD_INTERFACE:${include_root}>)
-
-file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cpp)
-foreach(folder IN LISTS SPOOL_FOLDERS)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
-  list(REMOVE_ITEM sources ${cuda_sources})
-  target_sources(spool PRIVATE ${sources})
-  # Only the kernels gain from -O3; the rest is smaller and builds sooner without it.
-  if(NOT folder STREQUAL "kernels")
-    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
-  endif()
-endforeach()
-# These build graphs and configs, and loop over no elements. Optimized for size, they are 40% smaller.
-if(CMAKE_BUILD_TYPE MATCHES "^(Release)?$" AND NOT CMAKE_CONFIGURATION_TYPES)
-  foreach(folder IN ITEMS layers plots io/keras io/onnx/import io/onnx/export)
-    file(GLOB_RECURSE sources ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
-    set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
-  endforeach()
-endif()
-# Otherwise GCC keeps a branch around each floating-point operation that a select may discard.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/simd/elementwise/arithmetic.cpp
-                            PROPERTIES COMPILE_OPTIONS -fno-trapping-math SKIP_PRECOMPILE_HEADERS ON)
-# The product's short loops are faster if none straddles two cache lines.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cpu/simd/window/product.cpp
-                            PROPERTIES COMPILE_OPTIONS -falign-loops=64)
-
-# Under sanitizers the inner loops are too slow unoptimized, and take minutes to optimize with every check.
-# So they are not unrolled, and leave the checking of their pointers to AddressSanitizer.
-if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
-  file(GLOB_RECURSE inner_loops ${PROJECT_SOURCE_DIR}/kernels/cpu/simd/*.cpp)
-  set_source_files_properties(${inner_loops} PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-    COMPILE_OPTIONS "-O1;-fno-sanitize=null,alignment,pointer-overflow,object-size"
-    COMPILE_DEFINITIONS "SPOOL_KEEP_LOOPS;HWY_BROKEN_EMU128=1;HWY_BROKEN_TARGETS=HWY_AVX3")
-endif()

@@ -57,9 +57,9 @@ class AlongAxes : public Stepwise {
 
 /// Batch, layer and group normalization, which learn a scale and an offset.
 template <class Options>
-class Affine : public AlongAxes {
+class Scaled : public AlongAxes {
  public:
-  Affine(const char* class_name, const Options& options)
+  Scaled(const char* class_name, const Options& options)
       : AlongAxes(class_name, options), options_(options) {}
 
   void fields(Fields& field) override {
@@ -93,13 +93,13 @@ class Affine : public AlongAxes {
   Variable beta_;
 };
 
-class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
+class BatchNormalizationLayer final : public Scaled<BatchNormalizationOptions> {
  public:
   explicit BatchNormalizationLayer(const BatchNormalizationOptions& options = {})
-      : Affine("BatchNormalization", options) {}
+      : Scaled("BatchNormalization", options) {}
 
   void fields(Fields& field) override {
-    Affine::fields(field);
+    Scaled::fields(field);
     field("momentum", options_.momentum);
     field("moving_mean_initializer", options_.moving_mean_initializer);
     field("moving_variance_initializer", options_.moving_variance_initializer);
@@ -112,7 +112,7 @@ class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
   }
 
   void build(const Shape& input) override {
-    Affine::build(input);
+    Scaled::build(input);
     const Shape shape{input[options_.axis]};
     moving_mean_ = add_weight("moving_mean", shape, {options_.moving_mean_initializer, false});
     moving_variance_ = add_weight("moving_variance", shape, {options_.moving_variance_initializer, false});
@@ -155,12 +155,12 @@ class BatchNormalizationLayer final : public Affine<BatchNormalizationOptions> {
   Variable moving_variance_;
 };
 
-struct LayerNormalizationLayer final : Affine<LayerNormalizationOptions> {
+struct LayerNormalizationLayer final : Scaled<LayerNormalizationOptions> {
   explicit LayerNormalizationLayer(const LayerNormalizationOptions& options = {})
-      : Affine("LayerNormalization", options) {}
+      : Scaled("LayerNormalization", options) {}
 
   void fields(Fields& field) override {
-    Affine::fields(field);
+    Scaled::fields(field);
     field.only("rms_scaling", false);
   }
   Tensor call(const Tensor& x, bool /*training*/) const override {
@@ -174,14 +174,14 @@ struct LayerNormalizationLayer final : Affine<LayerNormalizationOptions> {
   }
 };
 
-class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
+class GroupNormalizationLayer final : public Scaled<GroupNormalizationOptions> {
  public:
   explicit GroupNormalizationLayer(const GroupNormalizationOptions& options = {})
-      : Affine("GroupNormalization", options) {}
+      : Scaled("GroupNormalization", options) {}
 
   void fields(Fields& field) override {
     field("groups", options_.groups);
-    Affine::fields(field);
+    Scaled::fields(field);
     if (options_.groups != -1) positive("groups", options_.groups);
     // Keras mixes up the axes of its groups for the others.
     if (options_.axis < 1 && options_.axis != -1)
@@ -190,7 +190,7 @@ class GroupNormalizationLayer final : public Affine<GroupNormalizationOptions> {
 
   void build(const Shape& input) override {
     expect_samples(input);
-    Affine::build(input);
+    Scaled::build(input);
     const Index channels = input[options_.axis];
     groups_ = options_.groups == -1 ? channels : options_.groups;
     if (channels % groups_ != 0)

@@ -10,7 +10,6 @@
 #include "spool/optim/recipe.hpp"
 
 namespace spool::optim {
-namespace {
 
 using kernels::UpdateRule;
 using kernels::UpdateTarget;
@@ -20,13 +19,13 @@ constexpr std::size_t average_slot = kernels::max_slots;
 constexpr std::size_t accumulator_slot = kernels::max_slots + 1;
 
 /// What is kept for one weight.
-struct Record {
+struct WeightRecord {
   Variable weight;  // Held, so that no later variable can have the same identity()
   std::array<Variable, accumulator_slot + 1> slots{};
   bool decays = true;
   Index last_call = 0;
 
-  Record& follow_weight() {
+  WeightRecord& follow_weight() {
     for (const Variable& slot : slots) {
       if (slot.defined()) slot.move_to(weight.device());
     }
@@ -34,9 +33,11 @@ struct Record {
   }
 };
 
+namespace {
+
 /// A weight that has a gradient in this step.
 struct Entry {
-  Record* record;
+  WeightRecord* record;
   std::size_t position;  // in the caller's lists
   Tensor gradient;
   double scale = 1;
@@ -74,7 +75,7 @@ struct Optimizer::State : Recipe {
   Variable counter = host_number("iteration", 0, DType::int32);
   Variable rate{};              // Undefined under a schedule
   Variable momentum_product{};  // Nadam's
-  std::unordered_map<const void*, Record> records{};
+  std::unordered_map<const void*, WeightRecord> records{};
   Index calls = 0;
   Config initial_config{};
 
@@ -90,12 +91,12 @@ struct Optimizer::State : Recipe {
     return slots;
   }
 
-  Record& record_of(const Variable& weight) {
+  WeightRecord& record_of(const Variable& weight) {
     if (const auto found = records.find(weight.identity()); found != records.end())
       return found->second.follow_weight();
     if (!weight.defined() || !is_float(weight.dtype()))
       fail("{}: a weight must be a float32 or float64 variable", class_name);
-    Record record{weight};
+    WeightRecord record{weight};
     const auto add = [&](std::size_t slot, const Tensor& value) {
       record.slots[slot] =
           Variable(value, {.trainable = false, .name = fmt::format("{}_slot_{}", weight.name(), slot)});
@@ -142,7 +143,7 @@ struct Optimizer::State : Recipe {
       const Tensor& gradient = gradients[i];
       const Variable& weight = weights[i];
       if (!gradient.defined()) continue;
-      Record& record = record_of(weight);
+      WeightRecord& record = record_of(weight);
       if (gradient.shape() != weight.shape() || gradient.dtype() != weight.dtype()) {
         fail(R"({}: the gradient of "{}" must be {} of shape {}; received {} of shape {})", class_name,
              weight.name(), weight.dtype(), weight.shape(), gradient.dtype(), gradient.shape());
@@ -203,7 +204,7 @@ struct Optimizer::State : Recipe {
 
   /// Adam's step at a rate of 1, scaled to the norm that the weight has after its decay.
   static Tensor lamb_step(Plan& plan, const kernels::Update& rule, const Entry& entry, double shrink) {
-    const Record& record = *entry.record;
+    const WeightRecord& record = *entry.record;
     const Tensor weight = record.weight.value();
     Tensor step = ops::zeros_like(weight);
     Tensor mean = record.slots[0].value().copy_to(weight.device());
@@ -222,7 +223,7 @@ struct Optimizer::State : Recipe {
     std::vector<UpdateTarget>& targets = is_lamb() ? plan.add_blend() : plan.add_pass(rule);
     targets.reserve(entries.size());
     for (Entry& entry : entries) {
-      const Record& record = *entry.record;
+      const WeightRecord& record = *entry.record;
       UpdateTarget target{&entry.gradient, entry.scale,
                           record.decays ? base_rate * weight_decay.value_or(0) : 0};
       if (is_lamb()) {

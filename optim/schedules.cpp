@@ -18,7 +18,7 @@ double positive(std::string_view schedule, std::string_view name, double value) 
 double half_cosine(double progress) { return (1 + std::cos(std::numbers::pi * progress)) / 2; }
 
 template <class Schedule>
-LearningRate load(const Config& config, Schedule schedule) {
+LearningRate load_schedule(const Config& config, Schedule schedule) {
   Fields::read(config, [&](Fields& field) {
     field.ignore("name");
     schedule.fields(field);
@@ -83,7 +83,7 @@ PiecewiseConstantDecay::PiecewiseConstantDecay(std::vector<Index> boundaries, st
     : boundaries_(std::move(boundaries)), values_(std::move(values)) {
   if (values_.size() != boundaries_.size() + 1 || !std::ranges::is_sorted(boundaries_)) {
     fail("{}: needs rising boundaries and one value more; received boundaries {} and values {}", class_name,
-         to_config(boundaries_), to_config(values_));
+         spool::to_config(boundaries_), spool::to_config(values_));
   }
 }
 
@@ -176,7 +176,7 @@ void from_config(const Config& config, LearningRate& rate) {
   const auto load_one_of = [&]<class... Schedules>(const Schedules&... blanks) {
     const std::size_t wanted = find_name("schedule", keras_name(config), {Schedules::class_name...});
     std::size_t position = 0;
-    ((position++ == wanted ? void(rate = load(config.at("config"), blanks)) : void()), ...);
+    ((position++ == wanted ? void(rate = load_schedule(config.at("config"), blanks)) : void()), ...);
   };
   load_one_of(ExponentialDecay(1, 1, 1), CosineDecay(1, 1), PiecewiseConstantDecay({}, {1}),
               PolynomialDecay(1, 1), InverseTimeDecay(1, 1, 1), CosineDecayRestarts(1, 1));

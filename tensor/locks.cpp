@@ -41,7 +41,7 @@ void in_child() {
   unlock_mutexes();
 }
 
-[[maybe_unused]] const int registered = pthread_atfork(before_fork, in_parent, in_child);
+[[maybe_unused]] const int handlers_are_set = pthread_atfork(before_fork, in_parent, in_child);
 
 }  // namespace
 

@@ -20,10 +20,16 @@ function(spool_link_test program)
 endfunction()
 
 function(spool_add_test_program folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${folder}/*.cpp)
+  spool_bundle(sources "")
   add_executable(test_${folder} ${sources})
   spool_link_test(test_${folder} ${ARGN})
 endfunction()
+
+# The tests need every format but this one, whose library conda-forge lacks.
+if(NOT SPOOL_WITH_BMP)
+  set(filter --test-case-exclude=*BMP*)
+endif()
 
 # One program for each folder of the library that has tests of its own, and one that replaces the allocator.
 foreach(folder IN LISTS SPOOL_FOLDERS ITEMS allocation)
@@ -31,13 +37,13 @@ foreach(folder IN LISTS SPOOL_FOLDERS ITEMS allocation)
     continue()
   endif()
   spool_add_test_program(${folder})
-  add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  add_test(NAME ${folder} COMMAND test_${folder} ${filter} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
 
 set_tests_properties(autograd training io PROPERTIES COST 1)  # the longest start first
 
 # One test uses HDF5 as a host program would.
-set_source_files_properties(io/files_in_host_test.cpp PROPERTIES INCLUDE_DIRECTORIES "${SPOOL_PACKAGES_INCLUDE_DIRS}")
+target_include_directories(test_io PRIVATE ${SPOOL_HDF5_INCLUDE_DIRS})
 target_link_libraries(test_io PRIVATE $<LINK_ONLY:PkgConfig::SPOOL_PACKAGES>)
 
 if(TARGET spool::mpi)
@@ -60,7 +66,9 @@ if(TARGET spool::cuda)
 endif()
 
 # spool's side of scripts/test-keras.
-foreach(peer IN ITEMS keras onnx)
+file(GLOB peers RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */partner.cpp)
+list(TRANSFORM peers REPLACE "/.*" "")
+foreach(peer IN LISTS peers)
   add_executable(${peer}_partner EXCLUDE_FROM_ALL ${peer}/partner.cpp)
   target_link_libraries(${peer}_partner PRIVATE spool::spool)
   target_compile_options(${peer}_partner PRIVATE -O0)

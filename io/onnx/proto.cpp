@@ -14,7 +14,7 @@ struct OperatorSetIdProto { enum { domain = 1, version = 2 }; };
 struct GraphProto { enum { node = 1, name = 2, initializer = 5, input = 11, output = 12, sparse_initializer = 15 }; };
 struct NodeProto { enum { input = 1, output = 2, name = 3, op_type = 4, attribute = 5, domain = 7 }; };
 struct AttributeProto { enum { name = 1, f = 2, i = 3, s = 4, t = 5, g = 6, floats = 7, ints = 8, strings = 9, type = 20 }; };
-struct TensorProto { enum { name = 8 }; };
+struct Initializer { enum { name = 8 }; };  // a TensorProto, whose other fields arrays.cpp reads
 struct ValueInfoProto { enum { name = 1, type = 2 }; };
 struct TypeProto { enum { tensor_type = 1, elem_type = 1, shape = 2 }; };
 struct TensorShapeProto { enum { dim = 1, dim_value = 1, dim_param = 2 }; };
@@ -79,7 +79,7 @@ class Parser {
         case GraphProto::output: graph.outputs.push_back(read_end(field.bytes)); break;
         case GraphProto::sparse_initializer: fail("has a sparse initializer, which spool does not read");
         case GraphProto::initializer:
-          graph.initializers[field_in(field.bytes, TensorProto::name).text()] = field.bytes;
+          graph.initializers[field_in(field.bytes, Initializer::name).text()] = field.bytes;
           break;
         default: break;
       }

@@ -19,17 +19,17 @@ Block::Norm fresh_norm(Index channels, bool training, DType dtype = DType::float
 }
 
 /// A random block, its input first among the tensors that have gradients.
-struct Case {
+struct ChainCase {
   Block stages;
   std::vector<Tensor> sources;
 };
 
-Case random_case(unsigned seed) {
+ChainCase random_case(unsigned seed) {
   std::mt19937 random(seed);
   const auto pick = [&](Index low, Index high) {
     return low + static_cast<Index>(random() % (high - low + 1));
   };
-  Case result;
+  ChainCase result;
   const auto source = [&](const Shape& shape) {
     return result.sources.emplace_back(Variable(noise(shape, random(), DType::float64)));
   };
@@ -64,7 +64,7 @@ Case random_case(unsigned seed) {
 
 /// The output without a tape and with one, the gradients, and the moving statistics. A second tape makes
 /// the block run as separate ops.
-std::vector<Tensor> results_of(const Case& block, bool composed) {
+std::vector<Tensor> results_of(const ChainCase& block, bool composed) {
   std::optional<GradientTape> outer;
   std::optional<GradientTape> outermost;
   if (composed) outer.emplace();

@@ -14,7 +14,7 @@ namespace {
 
 constexpr double inf = std::numeric_limits<double>::infinity();
 
-struct Case {
+struct FunctionCase {
   const char* name;
   Tensor (*op)(const Tensor&);
   double (*reference)(double);
@@ -25,7 +25,7 @@ double logistic(double x) { return 1 / (1 + std::exp(-x)); }
 double soft_plus(double x) { return x > 40 ? x : std::log1p(std::exp(x)); }
 double ramp(double x) { return std::clamp(x + 3, 0.0, 6.0) / 6; }
 
-const std::vector<Case> cases{
+const std::vector<FunctionCase> function_cases{
     {"negative", ops::negative, [](double x) { return -x; }},
     {"abs", ops::abs, [](double x) { return std::abs(x); }},
     {"square", ops::square, [](double x) { return x * x; }},
@@ -94,7 +94,7 @@ TEST_CASE("each function of one element matches the C library, on every instruct
   simd::for_each_target([&] {
     for (const DType dtype : {DType::float32, DType::float64}) {
       const Tensor x = tensor({std::ssize(arguments)}, arguments, dtype);
-      for (const Case& each : cases) {
+      for (const FunctionCase& each : function_cases) {
         INFO(std::string(each.name), " in ", to_string(dtype), " on ", std::string(simd::target().name));
         CHECK(close_or_both_nan(each.op(x), expected(each.reference, x),
                                 dtype == DType::float32 ? 5e-7 : 1e-14));
@@ -117,7 +117,7 @@ TEST_CASE("functions and their gradients are right on either side of a vector's 
 
 TEST_CASE("float32 gradients agree with the float64 ones, on every instruction set") {
   simd::for_each_target([] {
-    for (const Case& each : cases) {
+    for (const FunctionCase& each : function_cases) {
       INFO(std::string(each.name));
       const Tensor x = ops::arange(std::max(each.lowest + 0.125, -30.0), 30, 0.125);
       CHECK(close(gradient_of(each.op, x), gradient_of(each.op, ops::cast(x, "float64")), 1e-5));
@@ -171,7 +171,7 @@ TEST_CASE("integers take the functions that keep them integers") {
 }
 
 TEST_CASE("functions of one element" * doctest::test_suite("gradcheck")) {
-  for (const Case& each : cases) {
+  for (const FunctionCase& each : function_cases) {
     const double start = std::max(each.lowest + 0.25, -4.0);
     const Tensor x = ops::arange(start, 7, 0.5);
     CHECK(passes(each.name, fmt::format("from {} to 7, kinks included", start),

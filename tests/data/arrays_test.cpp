@@ -18,11 +18,11 @@ namespace fs = std::filesystem;
 
 namespace {
 
-const fs::path fixtures = "data/fixtures";
+const fs::path arrays_folder = "data/fixtures";
 
 Tensor counting() { return ops::arange(0, 24).view({2, 3, 4}); }
 
-Tensor form(const std::string& name) { return load_npz(fixtures / "forms.npz", {name})[name]; }
+Tensor form(const std::string& name) { return load_npz(arrays_folder / "forms.npz", {name})[name]; }
 
 std::string idx(char type, const Shape& shape, const std::string& values) {
   std::string file{0, 0, type, static_cast<char>(shape.rank())};
@@ -39,7 +39,7 @@ std::string npy(const std::string& dictionary, const std::string& values) {
 }  // namespace
 
 TEST_CASE("every real type that NumPy writes loads, in both byte orders") {
-  const NamedArrays arrays = load_npz(fixtures / "types.npz");
+  const NamedArrays arrays = load_npz(arrays_folder / "types.npz");
   CHECK(arrays.size() == 20);
   for (const auto& entry : arrays) {
     INFO(entry.first);
@@ -52,8 +52,8 @@ TEST_CASE("every real type that NumPy writes loads, in both byte orders") {
 }
 
 TEST_CASE("NumPy's other forms load") {
-  CHECK(close(load_npy(fixtures / "version3.npy"), counting(), 0));
-  CHECK(close(load_npz(fixtures / "repacked.npz")["plain"], counting(), 0));
+  CHECK(close(load_npy(arrays_folder / "version3.npy"), counting(), 0));
+  CHECK(close(load_npz(arrays_folder / "repacked.npz")["plain"], counting(), 0));
   CHECK(close(form("fortran"), counting(), 0));
   CHECK(close(form("truth"), {1, 0}));
   CHECK(close(form("scalar"), tensor({}, {2.5})));
@@ -69,13 +69,13 @@ TEST_CASE("arrays that would lose values are refused by name") {
   CHECK(refuses([] { form("objects"); }, {"pickled"}));
   CHECK(refuses([] { form("records"); }, {"holds records"}));
   CHECK(refuses([] { form("absent"); }, {"forms.npz", "absent", "fortran"}));
-  CHECK(refuses([] { load_npy(fixtures / "forms.npz"); }, {"load_npz"}));
+  CHECK(refuses([] { load_npy(arrays_folder / "forms.npz"); }, {"load_npz"}));
 }
 
 TEST_CASE("save_npy writes the bytes that NumPy does") {
   const ScratchFolder folder;
   save_npy(folder / "a.npy", counting());
-  CHECK(read_file(folder / "a.npy") == read_file(fixtures / "plain.npy"));
+  CHECK(read_file(folder / "a.npy") == read_file(arrays_folder / "plain.npy"));
 }
 
 TEST_CASE("an .npz file keeps names, order, dtypes and values") {
@@ -97,7 +97,7 @@ TEST_CASE("an .npz file keeps names, order, dtypes and values") {
 
 TEST_CASE("IDX files load, plain or gzip") {
   const ScratchFolder folder;
-  CHECK(close(load_idx(fixtures / "plain.idx.gz"), counting(), 0));
+  CHECK(close(load_idx(arrays_folder / "plain.idx.gz"), counting(), 0));
   CHECK(close(load_idx(folder.write("shorts", idx(0x0B, {2}, "\1\2\xFF\xFE"))), {258, -2}));
   CHECK(close(load_idx(folder.write("floats", idx(0x0D, {1}, "\x3F\xC0\0\0"s))), {1.5}));
   CHECK(refuses([&] { load_idx(folder.write("page", "<html>")); }, {"page", "not an IDX file"}));
@@ -125,8 +125,8 @@ TEST_CASE("a file that is cut anywhere is refused by name") {
   const ScratchFolder folder;
   save_npz(folder / "whole.npz", {{"x", counting()}}, {.compress = true});
   const std::vector<std::pair<fs::path, std::function<void(const fs::path&)>>> readers{
-      {fixtures / "plain.npy", load_npy},
-      {fixtures / "plain.idx.gz", load_idx},
+      {arrays_folder / "plain.npy", load_npy},
+      {arrays_folder / "plain.idx.gz", load_idx},
       {folder / "whole.npz", [](const fs::path& path) { load_npz(path); }}};
   for (const auto& reader : readers) {
     const std::string whole = read_file(reader.first);
@@ -141,7 +141,8 @@ TEST_CASE("a changed byte in a file with a checksum is refused, or changes nothi
   const ScratchFolder folder;
   save_npz(folder / "stored.npz", {{"x", counting()}});
   save_npz(folder / "deflated.npz", {{"x", counting()}}, {.compress = true});
-  for (const fs::path& path : {folder / "stored.npz", folder / "deflated.npz", fixtures / "plain.idx.gz"}) {
+  for (const fs::path& path :
+       {folder / "stored.npz", folder / "deflated.npz", arrays_folder / "plain.idx.gz"}) {
     const std::string whole = read_file(path);
     for (std::size_t place = 0; place < whole.size(); ++place) {
       INFO(path, " changed at ", place);

@@ -92,7 +92,7 @@ void sweep(const fs::path& original, const ReadFile& read, Unseen unseen) {
   }
 }
 
-std::string chain(const std::string& layers, int id = 0) {
+std::string chain_json(const std::string& layers, int id = 0) {
   return fmt::format(
       R"({{"module": "keras", "class_name": "Sequential", "shared_object_id": {}, "config": {{"layers": [{}]}}}})",
       id, layers);
@@ -100,12 +100,12 @@ std::string chain(const std::string& layers, int id = 0) {
 std::string again(int id) {
   return fmt::format(R"({{"module": "", "class_name": "", "shared_object_id": {}}})", id);
 }
-std::string layer(const std::string& class_name, const std::string& options = "") {
+std::string layer_json(const std::string& class_name, const std::string& options = "") {
   return fmt::format(R"({{"module": "keras.layers", "class_name": "{}", "config": {{{}}}}})", class_name,
                      options);
 }
 std::string input(const std::string& sizes) {
-  return layer("InputLayer", R"("batch_shape": [null, )" + sizes + "]");
+  return layer_json("InputLayer", R"("batch_shape": [null, )" + sizes + "]");
 }
 std::string repeated(const std::string& item, int count) {
   return fmt::to_string(fmt::join(std::vector(static_cast<std::size_t>(count), item), ", "));
@@ -261,26 +261,26 @@ TEST_CASE("an archive whose entries claim more than it holds is refused unread")
 
 TEST_CASE("a config that asks for vast memory or work is refused before it takes them") {
   under_memory_cap([] {
-    check_refused(chain(input("100000") + "," + layer("Dense", R"("units": 100000)")),
+    check_refused(chain_json(input("100000") + "," + layer_json("Dense", R"("units": 100000)")),
                   "more than the file holds");
-    check_refused(chain(input("1000") + "," + repeated(layer("Dense", R"("units": 1000)"), 1000)),
+    check_refused(chain_json(input("1000") + "," + repeated(layer_json("Dense", R"("units": 1000)"), 1000)),
                   "more than the file holds");
     check_refused(std::string(100'000, '[') + std::string(100'000, ']'), "nest");
 
     register_layer<Doubler>("Doubler");
-    check_refused(chain(input("100000, 100000") + "," + layer("Doubler")), "output_shape");
+    check_refused(chain_json(input("100000, 100000") + "," + layer_json("Doubler")), "output_shape");
 
     // Each model holds the one before it: twice, or once.
-    std::string doubling = input("1") + "," + chain(layer("Identity"), 1);
-    for (int id = 2; id <= 15; ++id) doubling += "," + chain(repeated(again(id - 1), 2), id);
-    check_refused(chain(doubling + "," + repeated(again(15), 10'000)), "at most");
-    std::string deep = chain(layer("Identity"), 1);
-    for (int id = 2; id <= 20'000; ++id) deep += "," + chain(again(id - 1), id);
-    check_refused(chain(deep), "nest");
+    std::string doubling = input("1") + "," + chain_json(layer_json("Identity"), 1);
+    for (int id = 2; id <= 15; ++id) doubling += "," + chain_json(repeated(again(id - 1), 2), id);
+    check_refused(chain_json(doubling + "," + repeated(again(15), 10'000)), "at most");
+    std::string deep = chain_json(layer_json("Identity"), 1);
+    for (int id = 2; id <= 20'000; ++id) deep += "," + chain_json(again(id - 1), id);
+    check_refused(chain_json(deep), "nest");
 
     const auto with_metrics = [](const std::string& metric, int count) {
       return R"({"compile_config": {"loss": "mse", "metrics": [)" + repeated(metric, count) + "]}, " +
-             chain(input("1") + "," + layer("Identity")).substr(1);
+             chain_json(input("1") + "," + layer_json("Identity")).substr(1);
     };
     check_refused(with_metrics(R"("mae")", 50'000), "metrics");
     check_refused(

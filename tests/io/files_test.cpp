@@ -21,8 +21,8 @@ namespace fs = std::filesystem;
 
 namespace {
 
-const fs::path fixtures = "io/fixtures";
-const fs::path convnet = fixtures / "keras-3.15/convnet.keras";
+const fs::path keras_folder = "io/fixtures";
+const fs::path convnet = keras_folder / "keras-3.15/convnet.keras";
 
 std::vector<Tensor> numbered(const fs::path& npz, const std::string& stem) {
   const auto arrays = load_npz(npz);
@@ -77,8 +77,8 @@ TEST_CASE("Keras's models give Keras's results, also after spool has saved them"
   for (const char* version : {"keras-3.8", "keras-3.15"}) {
     for (const std::string name : {"vocabulary", "graph", "convnet"}) {
       INFO(fmt::format("{} {}", version, name));
-      const fs::path expected = fixtures / version / (name + ".npz");
-      const Model loaded = load_model(fixtures / version / (name + ".keras"));
+      const fs::path expected = keras_folder / version / (name + ".npz");
+      const Model loaded = load_model(keras_folder / version / (name + ".keras"));
       loaded.save(folder / "again.keras");
       const Model again = load_model(folder / "again.keras");
       for (const Model& model : {loaded, again}) {
@@ -93,7 +93,7 @@ TEST_CASE("Keras's models give Keras's results, also after spool has saved them"
         CHECK(config.find(key) == std::string::npos);
       }
     }
-    const Model graph = load_model(fixtures / version / "graph.keras");
+    const Model graph = load_model(keras_folder / version / "graph.keras");
     CHECK(graph.get_layer("chain").trainable_weights().empty());
     CHECK(graph.trainable_weights().size() == 6);
   }
@@ -111,7 +111,7 @@ TEST_CASE("arrays are named as Keras names them: by class and a counter") {
   };
   CHECK(std::ranges::count(paths(convnet), "layers/conv2d/vars/0") == 1);
   for (const fs::path& original :
-       {convnet, fixtures / "keras-3.15/vocabulary.keras", fixtures / "keras-3.8/graph.keras"}) {
+       {convnet, keras_folder / "keras-3.15/vocabulary.keras", keras_folder / "keras-3.8/graph.keras"}) {
     load_model(original).save(folder / "again.keras");
     CHECK(paths(folder / "again.keras") == paths(original));
   }
@@ -119,13 +119,13 @@ TEST_CASE("arrays are named as Keras names them: by class and a counter") {
 
 TEST_CASE("training goes on from Keras's optimizer state") {
   for (const char* version : {"keras-3.8", "keras-3.15"}) {
-    const fs::path expected = fixtures / version / "convnet.npz";
-    const Model model = load_model(fixtures / version / "convnet.keras");
+    const fs::path expected = keras_folder / version / "convnet.npz";
+    const Model model = load_model(keras_folder / version / "convnet.keras");
     for (int round = 0; round < 2; ++round) {
       CHECK(model.optimizer().iterations() == 1);
       model.train_on_batch(numbered(expected, "x"), tensor({2}, {2, 1}));
       check_all(model.get_layer("head").get_weights(), numbered(expected, "trained"), 1e-5);
-      model.load_weights(fixtures / version / "convnet.weights.h5");
+      model.load_weights(keras_folder / version / "convnet.weights.h5");
     }
   }
   CHECK_FALSE(load_model(convnet, {.compile = false}).compiled());
@@ -217,7 +217,7 @@ TEST_CASE("what spool lacks is refused by name") {
   CHECK(refused(R"("Adam")", R"("Muon")", {"Muon", ".compile = false"}));
   CHECK(refused(R"("units": 3)", R"("units": 2000000000)", {"head", "more than the file holds"}));
 
-  const fs::path graph = fixtures / "keras-3.15/graph.keras";
+  const fs::path graph = keras_folder / "keras-3.15/graph.keras";
   CHECK(
       refused(R"("class_name": "Negative")", R"("class_name": "Cumprod")", {"Cumprod", "keras.ops"}, graph));
   CHECK(refused(R"("training": false)", R"("mode": true)", {"chain", "mode"}, graph));
@@ -228,7 +228,7 @@ TEST_CASE("what spool lacks is refused by name") {
 TEST_CASE("other kinds of file get a message on what to do") {
   const ScratchFolder folder;
   const Sequential model{Input({1}), Dense(1)};
-  CHECK(refuses([] { load_model(fixtures / "keras-3.8/convnet.weights.h5"); }, {"load_weights"}));
+  CHECK(refuses([] { load_model(keras_folder / "keras-3.8/convnet.weights.h5"); }, {"load_weights"}));
   CHECK(refuses([&] { load_model(folder / "missing.keras"); }, {"missing.keras"}));
   CHECK(refuses([&] { load_model(folder.write("empty.keras", "")); }, {"empty.keras"}));
   CHECK(refuses([&] { model.save(folder / "model.h5"); }, {"model.h5", ".keras"}));
@@ -238,11 +238,11 @@ TEST_CASE("other kinds of file get a message on what to do") {
 
 TEST_CASE("a weights file cannot reach other files, or claim more than it holds") {
   const Sequential model{Input({1}), Dense(1, {.use_bias = false})};
-  CHECK(refuses([&] { model.load_weights(fixtures / "link.weights.h5"); },
+  CHECK(refuses([&] { model.load_weights(keras_folder / "link.weights.h5"); },
                 {"link.weights.h5", "does not follow"}));
-  CHECK(refuses([&] { model.load_weights(fixtures / "external.weights.h5"); }, {"another file"}));
-  CHECK(refuses([&] { model.load_weights(fixtures / "hollow.weights.h5"); }, {"(100000, 100000)"}));
-  CHECK(refuses([&] { model.load_weights(fixtures / "loop.weights.h5"); }, {"hold each other"}));
+  CHECK(refuses([&] { model.load_weights(keras_folder / "external.weights.h5"); }, {"another file"}));
+  CHECK(refuses([&] { model.load_weights(keras_folder / "hollow.weights.h5"); }, {"(100000, 100000)"}));
+  CHECK(refuses([&] { model.load_weights(keras_folder / "loop.weights.h5"); }, {"hold each other"}));
 }
 
 TEST_CASE("a file that is cut short or has a changed byte never gives other weights") {

@@ -13,10 +13,10 @@ namespace fs = std::filesystem;
 
 namespace {
 
-fs::path fixture(const std::string& name) { return "io/fixtures/keras-2/" + name; }
+fs::path legacy_file(const std::string& name) { return "io/fixtures/keras-2/" + name; }
 
 Verdict predicts_as_keras_2(const Model& model, const std::string& name) {
-  const NamedArrays expected = load_npz(fixture("expected.npz"));
+  const NamedArrays expected = load_npz(legacy_file("expected.npz"));
   return close(model.predict(expected[name + "_x"], {.verbose = 0}), expected[name + "_y"], 1e-5);
 }
 
@@ -41,7 +41,7 @@ TEST_CASE("Keras 2's files predict what Keras 2 does, also once they are saved a
   for (const std::string name : {"chain", "graph", "sequences"}) {
     for (const char* extension : {".h5", ".keras"}) {
       INFO(name, extension);
-      const Model model = load_model(fixture(name + extension), {.compile = false});
+      const Model model = load_model(legacy_file(name + extension), {.compile = false});
       CHECK(predicts_as_keras_2(model, name));
       model.save(folder / "again.keras");
       CHECK(predicts_as_keras_2(load_model(folder / "again.keras"), name));
@@ -58,16 +58,17 @@ TEST_CASE("an .h5 file of Keras 3 opens") {
 TEST_CASE("Keras 2's compile settings are kept, and its optimizer starts afresh") {
   for (const char* name : {"chain.h5", "chain.keras"}) {
     std::optional<Model> model;
-    CHECK(printed_by([&] { model = load_model(fixture(name)); }).find("starts afresh") != std::string::npos);
+    CHECK(printed_by([&] { model = load_model(legacy_file(name)); }).find("starts afresh") !=
+          std::string::npos);
     CHECK(model->optimizer().learning_rate() == doctest::Approx(0.01));
     CHECK(model->optimizer().iterations() == 0);
-    const NamedArrays expected = load_npz(fixture("expected.npz"));
+    const NamedArrays expected = load_npz(legacy_file("expected.npz"));
     CHECK(model->test_on_batch(expected["chain_x"], expected["chain_y"] + 2)["mae"] == doctest::Approx(2));
   }
 }
 
 TEST_CASE("in Keras 2's files, a call's mode holds for that call alone") {
-  const Config config = load_model(fixture("graph.h5")).get_config();
+  const Config config = load_model(legacy_file("graph.h5")).get_config();
   const std::vector<Config>& layers = config["layers"].items();
   const auto base = std::ranges::find_if(layers, [](const Config& entry) { return entry["name"] == "base"; });
   std::vector<Config> modes;
@@ -78,28 +79,28 @@ TEST_CASE("in Keras 2's files, a call's mode holds for that call alone") {
 
 TEST_CASE("load_weights pairs the layers of an .h5 file by order, or by name") {
   const Model whole = chain(3, "_renamed");
-  CHECK(whole.load_weights(fixture("chain.h5")).all_matched());
+  CHECK(whole.load_weights(legacy_file("chain.h5")).all_matched());
   const Model model = chain(3);
-  model.load_weights(fixture("chain_weights.h5"));
+  model.load_weights(legacy_file("chain_weights.h5"));
   CHECK(identical(model.get_weights(), whole.get_weights()));
-  CHECK(close(model.get_weights()[0], load_model(fixture("chain.keras"), {.compile = false}).get_weights()[0],
-              0));
+  CHECK(close(model.get_weights()[0],
+              load_model(legacy_file("chain.keras"), {.compile = false}).get_weights()[0], 0));
 
-  const WeightsReport report = whole.load_weights(fixture("chain_weights.h5"), {.by_name = true});
+  const WeightsReport report = whole.load_weights(legacy_file("chain_weights.h5"), {.by_name = true});
   CHECK(report.missing == std::vector<std::string>{"depthwise_renamed/kernel", "depthwise_renamed/bias"});
   CHECK(report.unexpected.size() == 2);
-  CHECK(refuses([] { chain(5).load_weights(fixture("chain.h5")); },
+  CHECK(refuses([] { chain(5).load_weights(legacy_file("chain.h5")); },
                 {"chain.h5", "dense/kernel is (18, 5) and not (18, 3)"}));
-  CHECK(chain(5).load_weights(fixture("chain.h5"), {.skip_mismatch = true}).mismatched.size() == 2);
-  CHECK(refuses([] { line(1).load_weights(fixture("chain.h5")); }, {"4 layers", "by_name"}));
-  CHECK(refuses([] { load_model(fixture("chain_weights.h5")); }, {"only weights"}));
+  CHECK(chain(5).load_weights(legacy_file("chain.h5"), {.skip_mismatch = true}).mismatched.size() == 2);
+  CHECK(refuses([] { line(1).load_weights(legacy_file("chain.h5")); }, {"4 layers", "by_name"}));
+  CHECK(refuses([] { load_model(legacy_file("chain_weights.h5")); }, {"only weights"}));
 }
 
 TEST_CASE("a nested model gets its weights from an .h5 file whatever is frozen now") {
-  const Model saved = load_model(fixture("graph.h5"));
+  const Model saved = load_model(legacy_file("graph.h5"));
   const Model model = clone_model(saved);
   model.set_trainable(true);
-  model.load_weights(fixture("graph.h5"));
+  model.load_weights(legacy_file("graph.h5"));
   CHECK(identical(model.get_layer("base").get_weights(), saved.get_layer("base").get_weights()));
 }
 

@@ -52,7 +52,7 @@ void kill_during(const std::function<void(const std::function<void()>& started)>
   REQUIRE((WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL));
 }
 
-Index entries_in(const fs::path& folder) {
+Index entries_below(const fs::path& folder) {
   return std::distance(fs::recursive_directory_iterator(folder), {});
 }
 
@@ -107,10 +107,10 @@ TEST_CASE("a process that is killed while it saves leaves the earlier file or th
             8000);
         const std::vector<Tensor> found = kind.read(path);
         CHECK((identical(found, versions[0]) || identical(found, versions[1])));
-        CHECK(entries_in(folder.path()) <= 3);  // the file, and a hidden folder with a part of the next
+        CHECK(entries_below(folder.path()) <= 3);  // the file, and a hidden folder with a part of the next
       }
       kind.write(path, 1);
-      CHECK(entries_in(folder.path()) == 1);
+      CHECK(entries_below(folder.path()) == 1);
     }
   });
 }
@@ -130,10 +130,10 @@ TEST_CASE("the next save removes what a killed one left") {
           },
           1);
       CHECK(read_file(path) == "earlier");
-      CHECK(entries_in(folder.path()) == 3);
+      CHECK(entries_below(folder.path()) == 3);
     }
     write_file(path, "later");
-    CHECK(entries_in(folder.path()) == 1);
+    CHECK(entries_below(folder.path()) == 1);
   });
 }
 
@@ -146,13 +146,13 @@ TEST_CASE("a run that is killed again and again while it checkpoints ends as an 
       kill_during([&](const auto& started) { train(killed.path(), INT32_MAX, started); }, 20'000);
       CHECK(load_model(killed / "last.keras").optimizer().iterations() % 3 == 0);
       CHECK(load_csv(killed / "log.csv").numbers({"epoch", "accuracy", "loss"}).size() > 0);
-      CHECK(entries_in(killed.path()) <= 3 + 2 * 2);
+      CHECK(entries_below(killed.path()) <= 3 + 2 * 2);
     }
     const int epochs = static_cast<int>(load_csv(killed / "log.csv").rows()) + 2;
     const ScratchFolder unbroken;
     CHECK(identical(train(killed.path(), epochs), train(unbroken.path(), epochs)));
     CHECK(read_file(killed / "log.csv") == read_file(unbroken / "log.csv"));
-    CHECK(entries_in(killed.path()) == 3);
+    CHECK(entries_below(killed.path()) == 3);
   });
 }
 
@@ -169,7 +169,7 @@ TEST_CASE("a full disk leaves the earlier file and nothing else") {
         INFO(kind.name, " with room for ", room);
         CHECK(refuses_beyond(room, path, [&] { kind.write(path, 2); }));
         CHECK(read_file(path) == earlier);
-        CHECK(entries_in(folder.path()) == 1);
+        CHECK(entries_below(folder.path()) == 1);
       }
     }
   });
@@ -195,6 +195,6 @@ TEST_CASE("a full disk leaves a backup and a log as they were") {
                            [&] { fit(1, callbacks::CSVLogger(log, {.append = append})); }));
       CHECK(read_file(log) == rows);
     }
-    CHECK(entries_in(folder.path()) == 2);
+    CHECK(entries_below(folder.path()) == 2);
   });
 }

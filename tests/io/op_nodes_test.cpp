@@ -27,7 +27,7 @@ Verdict same(const Tensor& actual, const Tensor& expected) {
   return close(actual, expected, is_float(expected.dtype()) ? 1e-5 : 0);
 }
 
-Model reloaded(const Model& model) {
+Model saved_and_loaded(const Model& model) {
   const ScratchFolder folder;
   model.save(folder / "model.keras");
   return load_model(folder / "model.keras");
@@ -80,7 +80,7 @@ TEST_CASE("each op gives between layers what it gives on tensors, also in a copy
         CHECK(each.output_shape() == y.shape());
         CHECK(same(each(data), expected));
       }
-      if (shape[1] == None) CHECK(same(reloaded(model)(data), expected));
+      if (shape[1] == None) CHECK(same(saved_and_loaded(model)(data), expected));
       if (shape[1] != None && is_float(node.dtype) && is_float(y.dtype()))
         CHECK(close(model.clone(DType::float64)(data), expected, 1e-4));
     }
@@ -122,10 +122,12 @@ TEST_CASE("operands between layers are cast to the highest dtype") {
   const Input bytes({2}, {.dtype = DType::uint8});
   const Input wide({2}, {.dtype = DType::float64});
   const Tensor large = row({16777217, 0}, DType::int32);
-  CHECK(same(reloaded(Model(tokens, tokens * (tokens > 0) + 2))(large), row({16777219, 2}, DType::int32)));
-  CHECK(same(reloaded(Model(tokens, tokens * 0.5))(row({1, 3}, DType::int32)), row({0.5, 1.5})));
-  CHECK(same(reloaded(Model(bytes, bytes - 128))(row({0, 255}, DType::uint8)), row({-128, 127})));
-  CHECK(reloaded(Model(wide, wide * 0.1))(row({1, 1}, DType::float64)).to_vector() == std::vector{0.1, 0.1});
+  CHECK(same(saved_and_loaded(Model(tokens, tokens * (tokens > 0) + 2))(large),
+             row({16777219, 2}, DType::int32)));
+  CHECK(same(saved_and_loaded(Model(tokens, tokens * 0.5))(row({1, 3}, DType::int32)), row({0.5, 1.5})));
+  CHECK(same(saved_and_loaded(Model(bytes, bytes - 128))(row({0, 255}, DType::uint8)), row({-128, 127})));
+  CHECK(saved_and_loaded(Model(wide, wide * 0.1))(row({1, 1}, DType::float64)).to_vector() ==
+        std::vector{0.1, 0.1});
   CHECK((tokens / 2).dtype() == DType::float32);
   CHECK(ops::exp(tokens).dtype() == DType::float32);
   CHECK((tokens + wide).dtype() == DType::float64);
@@ -164,7 +166,7 @@ TEST_CASE("the ops in a file of spool 0.2.0 cast integers to float32") {
                      R"({"keras_version": "3.8.0", "saved_by": "spool"})");
   };
   CHECK(same(old("Add", "$, $", "uint8")(row({1, 200}, DType::uint8)), row({2, 400})));
-  CHECK(same(reloaded(old("Negative", "$", "int32"))(row({1, 2}, DType::int32)), row({-1, -2})));
+  CHECK(same(saved_and_loaded(old("Negative", "$", "int32"))(row({1, 2}, DType::int32)), row({-1, -2})));
   CHECK(same(old("Subtract", "1.0, $", "int32")(row({1, 2}, DType::int32)), row({0, -1})));
 }
 
@@ -220,11 +222,11 @@ TEST_CASE("what a file cannot hold runs between layers, but is not saved") {
   const Tensor data = waves({2, 4, 6, 3});
   const Model warped(x, ops::image::warp(x, {{.x0 = 1}}));
   CHECK(same(warped.clone()(data), ops::image::warp(data, {{.x0 = 1}})));
-  CHECK(refuses([&] { reloaded(warped); }, {"warp", "Keras has no node"}));
+  CHECK(refuses([&] { saved_and_loaded(warped); }, {"warp", "Keras has no node"}));
   const Input steps({5, 3});
   CHECK(refuses(
       [&] {
-        reloaded(Model(steps, ops::conv(steps, waves({2, 3, 1}), 1, "causal")));
+        saved_and_loaded(Model(steps, ops::conv(steps, waves({2, 3, 1}), 1, "causal")));
       },
       {"conv", "causal"}));
 }
@@ -254,7 +256,7 @@ TEST_CASE("Dot multiplies each sample's inputs along their axes") {
   const auto dot = [](const Layer& layer, const Tensor& a, const Tensor& b) {
     const Input x1(Shape::filled(a.rank() - 1, None));
     const Input x2(Shape::filled(b.rank() - 1, None));
-    return reloaded(Model({x1, x2}, layer({x1, x2})))({a, b});
+    return saved_and_loaded(Model({x1, x2}, layer({x1, x2})))({a, b});
   };
   const Tensor matrix = tensor({1, 2, 3}, {1, 2, 3, 4, 5, 6});
   const Tensor cube = tensor({1, 2, 1, 2}, {1, 2, 3, 4});

@@ -9,12 +9,12 @@ namespace fs = std::filesystem;
 
 namespace {
 
-const fs::path fixtures = "io/fixtures/spool-0.1.0";
-const std::vector<fs::path> releases{fixtures, "io/fixtures/spool-0.2.0"};
+const fs::path first_release = "io/fixtures/spool-0.1.0";
+const std::vector<fs::path> releases{first_release, "io/fixtures/spool-0.2.0"};
 
 /// Keras's weights after the seventh step ("saved"), the eighth ("next") or the last ("final").
 void check_weights(const Model& model, std::string_view when) {
-  const NamedArrays expected = load_npz(fixtures / "keras.npz");
+  const NamedArrays expected = load_npz(first_release / "keras.npz");
   const std::vector<Tensor> weights = model.get_weights();
   REQUIRE(weights.size() == 9);
   for (std::size_t i = 0; i < weights.size(); ++i) {
@@ -64,14 +64,14 @@ TEST_CASE("a released backup resumes within its epoch, with the state of its cal
     CHECK(counter.steps == 5 * 3 - 7);
     CHECK(model.seed_generators().at(0).state().counter == 5 * 3);
     check_weights(model, "final");
-    const NamedArrays expected = load_npz(fixtures / "keras.npz");
+    const NamedArrays expected = load_npz(first_release / "keras.npz");
     for (const char* name : {"loss", "accuracy"}) CHECK(series_is(history[name], expected[name].to_vector()));
   }
 }
 
 TEST_CASE("the .npz files of 0.1.0 open") {
   for (const char* name : {"stored.npz", "compressed.npz"}) {
-    const NamedArrays arrays = load_npz(fixtures / name);
+    const NamedArrays arrays = load_npz(first_release / name);
     REQUIRE(arrays.size() == 4);
     CHECK(close(arrays["wave"], released::wave({2, 3}, 0)));
     CHECK(close(arrays["größe"], tensor({}, {0.1}, DType::float64), 0));

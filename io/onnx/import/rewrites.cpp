@@ -95,7 +95,7 @@ struct Rewrite {
   std::function<std::optional<Node>(const Matcher&)> replacement;
 };
 
-auto activation(const char* op_type, const Config& attributes = Config::dict()) {
+auto as_activation(const char* op_type, const Config& attributes = Config::dict()) {
   return [=](const Matcher& m) { return Node{op_type, {m.name('x')}, {}, attributes}; };
 }
 
@@ -145,14 +145,14 @@ std::vector<Rewrite> all_rewrites() {
     return centred / of("Sqrt", of("ReduceMean", square, 'v') + any('e'));
   };
   return {
-      {{x * of("Sigmoid", x)}, activation("Swish")},
-      {{x * of("Tanh", of("Softplus", x))}, activation("Mish")},
+      {{x * of("Sigmoid", x)}, as_activation("Swish")},
+      {{x * of("Tanh", of("Softplus", x))}, as_activation("Mish")},
       {{x * of("HardSigmoid", x, 'n')}, hard_swish},
       {{x * relu6 / 6, x * relu6 * (1.0 / 6), x * (relu6 / 6), x * (relu6 * (1.0 / 6))},
-       activation("HardSwish")},
-      {halved(x, {of("Erf", x / sqrt2) + 1, of("Erf", x * (1 / sqrt2)) + 1}), activation("Gelu")},
+       as_activation("HardSwish")},
+      {halved(x, {of("Erf", x / sqrt2) + 1, of("Erf", x * (1 / sqrt2)) + 1}), as_activation("Gelu")},
       {halved(x, {tanh_gate({"Pow", {x, 3}}), tanh_gate(x * x * x)}),
-       activation("Gelu", Config::dict({{"approximate", "tanh"}}))},
+       as_activation("Gelu", Config::dict({{"approximate", "tanh"}}))},
       {{standardized({"Pow", {centred, 2}}), standardized(centred * centred)}, layer_norm},
       {{of("LayerNormalization", x, 'n') * c}, with_constant(1, 1)},
       {{of("LayerNormalization", x, 'n') + c}, with_constant(2, 2)},
