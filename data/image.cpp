@@ -1,13 +1,11 @@
 #include "spool/data/image.hpp"
 
-#include <cmath>
 #include <unordered_map>
 #include <utility>
 
 #include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/ops/create.hpp"
 #include "spool/autograd/ops/image.hpp"
-#include "spool/data/files/atomic_file.hpp"
 #include "spool/data/files/read_file.hpp"
 #include "spool/data/image/codecs.hpp"
 #include "spool/tensor/names.hpp"
@@ -16,10 +14,15 @@ namespace spool {
 namespace {
 
 detail::DecodedImage decode(std::string_view file, bool as_stored = false) {
-  if (file.starts_with(detail::png_signature)) return detail::decode_png(file, as_stored);
-  if (file.starts_with(detail::jpeg_signature)) return detail::decode_jpeg(file);
+  using enum detail::ImageFormat;
   if (file.empty()) fail("is empty");
-  fail("is neither a PNG nor a JPEG image; convert it to one of those");
+  const auto format = detail::image_format_of(file);
+  if (format == png) return detail::decode_png(file, as_stored);
+  if (format == jpeg) return detail::decode_jpeg(file);
+  if (format == bmp) return detail::decode_bmp(file, as_stored);
+  if (format == tiff) return detail::decode_tiff(file, as_stored);
+  if (format == webp) return detail::decode_webp(file);
+  fail("is no {} image; convert it to one of those", detail::image_format_names);
 }
 
 /// Whether only alpha, the last channel, tells the picture from its ground, as with ink on a clear sheet.
@@ -147,36 +150,6 @@ Tensor classes_by_color(const Tensor& pixels, const std::vector<Color>& colors) 
   });
 }
 
-Tensor to_bytes(const Tensor& image, bool stretch) {
-  if (image.dtype() == DType::uint8) return image.to("cpu");
-  const std::vector<double> values = image.to_vector();
-  const auto [least, greatest] = std::minmax_element(values.begin(), values.end());
-  const double black = stretch ? *least : 0;
-  const double gain = stretch && *greatest > *least ? 255 / (*greatest - *least) : 1;
-  Tensor bytes = Tensor::uninitialized(image.shape(), DType::uint8);
-  std::transform(values.begin(), values.end(), bytes.mutable_data<std::uint8_t>(), [&](double value) {
-    const double level = std::round((value - black) * gain);
-    if (!(level >= 0 && level <= 255)) {
-      fail("pixels must be {}; the image holds {}", stretch ? "finite" : "from 0 to 255",
-           std::isnan(level) ? level : value);
-    }
-    return static_cast<std::uint8_t>(level);
-  });
-  return bytes;
-}
-
-std::string encode(const Tensor& image, const std::string& extension, SaveImageOptions options) {
-  const Shape shape = image.rank() == 2 ? image.shape() + Shape{1} : image.shape();
-  if (shape.rank() != 3 || shape[2] == 2 || shape[2] > 4 || image.size() == 0 ||
-      image.size() / shape[2] > max_image_pixels) {
-    fail("an image is (height, width) or has 1, 3 or 4 channels after those; received the shape {}",
-         image.shape());
-  }
-  const bool is_png = find_name("the extension", extension, {".png", ".jpg", ".jpeg"}) == 0;
-  const Tensor pixels = to_bytes(image.view(shape), options.scale);
-  return is_png ? detail::encode_png(pixels) : detail::encode_jpeg(pixels, options.quality);
-}
-
 }  // namespace
 
 Index channels_of(std::string_view color_mode) {
@@ -197,7 +170,7 @@ Tensor load_image(const std::filesystem::path& path, const LoadImageOptions& opt
                               .antialias = options.antialias,
                               .crop_to_aspect_ratio = options.keep_aspect_ratio});
   image = ops::clip(image, 0, 255);  // bicubic and Lanczos overshoot
-  return is_bytes ? to_bytes(image, false) : image;
+  return is_bytes ? detail::to_bytes(image, false) : image;
 } catch (...) {
   rethrow_naming(path);
 }
@@ -213,12 +186,6 @@ Tensor load_mask(const std::filesystem::path& path, const LoadMaskOptions& optio
       ops::image::resize(ops::cast(mask, DType::float32), options.target_size,
                          {.interpolation = "nearest", .crop_to_aspect_ratio = options.keep_aspect_ratio}),
       DType::int32);
-} catch (...) {
-  rethrow_naming(path);
-}
-
-void save_image(const std::filesystem::path& path, const Tensor& image, SaveImageOptions options) try {
-  write_file(path, encode(image, path.extension(), options));
 } catch (...) {
   rethrow_naming(path);
 }

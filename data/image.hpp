@@ -21,8 +21,9 @@ struct LoadImageOptions {
   bool antialias = false;  ///< whether shrinking averages all the pixels that it covers, as Pillow does
 };
 
-/// A PNG or JPEG file as (height, width, channels) from 0 to 255, turned upright as its EXIF data says. The
-/// content tells the format, not the extension.
+/// A PNG, JPEG, BMP, TIFF or WebP file as (height, width, channels) from 0 to 255, turned upright as its EXIF
+/// data says. The content tells the format, not the extension. Of an animation it is the first frame. A TIFF
+/// of several pages is an error.
 ///
 /// The result is uint8, or float32 for a file of 16 bits, whose samples are divided by 257. Alpha is dropped
 /// unless the mode is "rgba". Where that would lose the picture, as with ink on a clear ground, it is an
@@ -54,6 +55,8 @@ struct SaveImageOptions {
 /// Writes (height, width), or (height, width, channels) with 1, 3 or 4 channels, as the extension says: .png,
 /// .jpg or .jpeg.
 void save_image(const std::filesystem::path& path, const Tensor& image, SaveImageOptions options = {});
+/// The bytes of that file.
+std::string encode_image(const Tensor& image, std::string_view extension, SaveImageOptions options = {});
 
 /// 1 for "grayscale", 3 for "rgb" and 4 for "rgba".
 Index channels_of(std::string_view color_mode);

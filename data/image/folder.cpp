@@ -29,9 +29,8 @@ std::string first_bytes(const fs::path& path) {
 
 /// A file that is named as an image counts unopened: if it is none, loading it says so.
 bool is_image(const fs::path& path) {
-  if (is_one_of(extension_of(path), {".png", ".jpg", ".jpeg"})) return true;
-  const std::string start = first_bytes(path);
-  return start.starts_with(png_signature) || start.starts_with(jpeg_signature);
+  if (is_one_of(extension_of(path), {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp"})) return true;
+  return image_format_of(first_bytes(path)).has_value();
 }
 
 /// Whether a file is surely no picture in any format: notes, labels, scripts or a file manager's records.
@@ -73,8 +72,8 @@ void add_images(const fs::path& folder, std::set<fs::path>& visited, std::vector
     } else if (is_image(entry.path())) {
       paths.push_back(entry.path());
     } else if (!is_notes(entry.path())) {
-      fail("{}: only PNG and JPEG images can be read; convert this file, or move it away",
-           entry.path().string());
+      fail("{}: is no {} image; convert this file, or move it away", entry.path().string(),
+           image_format_names);
     }
   }
 }
@@ -132,7 +131,7 @@ ImageFiles list_images(const fs::path& directory) try {
   ImageFiles files;
   std::set<fs::path> visited;
   add_images(directory, visited, files.paths);
-  if (files.paths.empty()) fail("{}: holds no PNG or JPEG images", directory.string());
+  if (files.paths.empty()) fail("{}: holds no images", directory.string());
   files.labels.resize(files.paths.size());
   return files;
 } catch (const fs::filesystem_error& error) {
@@ -148,12 +147,11 @@ ImageFiles list_images_by_class(const fs::path& directory, const std::vector<std
     std::set<fs::path> visited{fs::canonical(directory)};
     if (fs::is_directory(folder)) add_images(folder, visited, files.paths);
     if (class_names.empty() && files.paths.size() == files.labels.size()) {
-      fail("{}: holds no PNG or JPEG images. Remove it, or list the classes in class_names", folder.string());
+      fail("{}: holds no images. Remove it, or list the classes in class_names", folder.string());
     }
     files.labels.resize(files.paths.size(), label++);
   }
-  if (files.paths.empty())
-    fail("{}: the classes {} hold no PNG or JPEG images", directory.string(), class_names);
+  if (files.paths.empty()) fail("{}: the classes {} hold no images", directory.string(), class_names);
   return files;
 } catch (const fs::filesystem_error& error) {
   fail_to_read(directory, error);

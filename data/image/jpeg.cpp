@@ -80,17 +80,6 @@ std::optional<int> read_orientation(jpeg_saved_marker_ptr markers) {
   return by_xmp;
 }
 
-/// 255 is no ink, as Adobe's programs store it and Pillow reads it.
-Tensor rgb_from_inks(const Tensor& inks) {
-  Tensor rgb = Tensor::uninitialized(inks.shape().with(2, 3), DType::uint8);
-  const auto* ink = inks.data<std::uint8_t>();
-  auto* light = rgb.mutable_data<std::uint8_t>();
-  for (Index i = 0; i < inks.size(); i += 4) {
-    for (Index c = 0; c < 3; ++c) *light++ = static_cast<std::uint8_t>((ink[i + c] * ink[i + 3] + 127) / 255);
-  }
-  return rgb;
-}
-
 }  // namespace
 
 DecodedImage decode_jpeg(std::string_view file) {

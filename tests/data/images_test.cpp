@@ -174,7 +174,7 @@ TEST_CASE("a damaged image is named") {
   CHECK(is_refused(png, "damaged"));
   std::string jpeg = read_file(fixtures / "baseline.jpg");
   CHECK(is_refused(jpeg.replace(jpeg.find("\xFF\xC0") + 5, 4, "\x30\x01\x30\x01"), "12289 by 12289"));
-  CHECK(is_refused("<html>", "neither"));
+  CHECK(is_refused("<html>", "is no PNG, JPEG"));
 }
 
 TEST_CASE("stray bytes that lose no pixel are passed over, but do not hide a cut") {
@@ -242,9 +242,9 @@ TEST_CASE("class_names keep their labels where a folder is absent or empty") {
   CHECK(refuses([&] { open(names, "none"); }, {"class_names", "\"none\""}));
 
   folder.write("bee/notes.txt", "None yet");
-  CHECK(refuses([&] { open({}); }, {"bee", "no PNG or JPEG", "class_names"}));
+  CHECK(refuses([&] { open({}); }, {"bee", "no images", "class_names"}));
   CHECK(brightness_and_label(open(names)) == Samples{{10, 0}, {30, 2}});
-  CHECK(refuses([&] { open({"bee"}); }, {"no PNG or JPEG"}));
+  CHECK(refuses([&] { open({"bee"}); }, {"no images"}));
 }
 
 TEST_CASE("a file that may be a sample is read or named") {
