@@ -64,10 +64,8 @@ struct Table::Content {
       positions.emplace(folded(columns[column]), column);
     std::iota(samples.begin(), samples.end(), first_row);
     for (const std::size_t row : samples) check_width(row);
-    for (const std::string& name : options.drop_gaps_in) drop_gaps_in(position(name));
-    for (std::size_t column = 0; rule == GapRule::drop && column < columns.size(); ++column) {
-      if (!columns[column].empty()) drop_gaps_in(column);
-    }
+    drop_rows_with_gaps(options.drop_gaps_in);
+    if (rule >= GapRule::nan && columns.size() > 1) refuse_notes();
   }
 
   /// A row may end early, in gaps. But between spaces, nothing tells which of its cells it lacks.
@@ -81,17 +79,38 @@ struct Table::Content {
          layout_advice);
   }
 
+  /// A note, such as the source below a table, would be filled up to a sample.
+  void refuse_notes() const {
+    for (const std::size_t row : samples) {
+      if (grid.is_split(row) || is_gap(row, 0) || detail::is_number(grid.cell(row, 0))) continue;
+      fail(
+          R"({}: line {}, "{:.60}", has no delimiter, so it may be a note and no sample; delete it, or list a )"
+          "later column in {{.drop_gaps_in = {{...}}}}",
+          path, grid.line(row), grid.cell(row, 0));
+    }
+  }
+
   bool is_gap(std::size_t row, std::size_t column) const {
     return markers.match(grid.cell(row, column), column);
   }
 
-  void drop_gaps_in(std::size_t column) {
-    std::erase_if(samples, [&](std::size_t row) { return is_gap(row, column); });
+  void drop_rows_with_gaps(const std::vector<std::string>& names) {
+    std::vector<std::size_t> needed(names.size());
+    std::ranges::transform(names, needed.begin(), [&](const std::string& name) { return position(name); });
+    for (std::size_t column = 0; rule == GapRule::drop && column < columns.size(); ++column) {
+      if (!columns[column].empty()) needed.push_back(column);
+    }
+    std::vector<std::size_t> rows_lost(columns.size());
+    std::erase_if(samples, [&](std::size_t row) {
+      const auto gap = std::ranges::find_if(needed, [&](std::size_t column) { return is_gap(row, column); });
+      if (gap != needed.end()) ++rows_lost[*gap];
+      return gap != needed.end();
+    });
     if (!samples.empty()) return;
     fail(
-        R"({}: no row is left once those with a gap in "{}" are dropped; to look only at the columns that you )"
+        R"({}: no row is left once those with gaps are dropped, as in "{}"; to look only at the columns that you )"
         R"(use, list them in {{.drop_gaps_in = {{...}}}} and leave out "drop")",
-        path, columns[column]);
+        path, columns[static_cast<std::size_t>(std::ranges::max_element(rows_lost) - rows_lost.begin())]);
   }
 
   /// A name matches in any letter case, unless that makes it match several.

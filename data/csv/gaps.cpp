@@ -45,7 +45,7 @@ void bridge_gaps(std::span<double> column, bool interpolates) {
 }  // namespace
 
 bool is_usual_gap(std::string_view cell) {
-  if (cell.size() > 8 || (!cell.empty() && cell.back() >= '0' && cell.back() <= '9')) return false;
+  if (std::ranges::count(usual_markers, cell) > 0) return true;
   const std::string lower = lower_case(cell);
   return lower == "none" || lower == "." || std::ranges::any_of(usual_markers, [&](std::string_view marker) {
            return marker.size() == lower.size() && lower_case(marker) == lower;
@@ -71,7 +71,7 @@ GapMarkers::GapMarkers(const Grid& grid, std::size_t first_row, std::size_t colu
   }
 }
 
-bool GapMarkers::match(std::string_view cell, std::size_t column) const {
+bool GapMarkers::is_marker(std::string_view cell, std::size_t column) const {
   if (cell.empty() || std::ranges::count(given_, cell) > 0) return true;
   if (!given_numbers_.empty()) {
     const std::optional<double> with_point = parse_number(cell, '.');

@@ -18,9 +18,15 @@ class GapMarkers {
   /// The samples are the rows of `grid` from `first_row` on.
   GapMarkers(const Grid& grid, std::size_t first_row, std::size_t columns, const CsvOptions& options);
 
-  bool match(std::string_view cell, std::size_t column) const;
+  bool match(std::string_view cell, std::size_t column) const {
+    // No usual marker ends in a digit, and most cells do.
+    const bool ends_in_digit = !cell.empty() && cell.back() >= '0' && cell.back() <= '9';
+    return (!ends_in_digit || !given_.empty()) && is_marker(cell, column);
+  }
 
  private:
+  bool is_marker(std::string_view cell, std::size_t column) const;
+
   bool keeps_usual_;
   std::vector<std::string> given_;
   std::vector<double> given_numbers_;

@@ -8,8 +8,6 @@ namespace spool::detail {
 namespace {
 
 std::string_view trimmed(std::string_view text) {
-  const auto is_visible_ascii = [](char c) { return c > ' ' && c < 127; };
-  if (text.empty() || (is_visible_ascii(text.front()) && is_visible_ascii(text.back()))) return text;
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view space : {" ", "\t", "\u00A0"}) {
@@ -65,13 +63,11 @@ std::size_t closing_quote(std::string_view text, std::size_t open) {
 Grid::Grid(std::string_view text, char delimiter, Index first_line, std::size_t most_rows)
     : delimiter_(delimiter) {
   for (; next_line_ < first_line && !text.empty(); ++next_line_) take_line(text);
+  if (most_rows == SIZE_MAX) {  // Pages that stay spare cost nothing, and growing would copy.
+    text_.reserve(text.size());
+    bounds_.reserve(text.size() / 4);
+  }
   while (!text.empty() && rows() < most_rows && error_.empty()) read_row(text);
-}
-
-std::string_view Grid::cell(std::size_t row, std::size_t column) const {
-  if (column >= rows_[row].width) return {};
-  const std::size_t index = rows_[row].first_cell + column;
-  return std::string_view(text_).substr(bounds_[index], bounds_[index + 1] - bounds_[index]);
 }
 
 void Grid::read_row(std::string_view& text) {
@@ -88,6 +84,17 @@ void Grid::read_row(std::string_view& text) {
 }
 
 void Grid::read_cell(std::string_view& text, Row& row) {
+  // Most cells are a number or a word, and end before any space or quote.
+  std::size_t end = 0;
+  while (end < text.size() && text[end] > '"' && text[end] < 127 && text[end] != delimiter_) ++end;
+  if (cell_end(text.substr(end, 1), delimiter_) != 0) return read_any_cell(text, row);
+  text_.append(text.data(), end);
+  if (end > 0) row.width = bounds_.size() - row.first_cell;
+  bounds_.push_back(text_.size());
+  text.remove_prefix(end);
+}
+
+void Grid::read_any_cell(std::string_view& text, Row& row) {
   std::size_t end = cell_end(text, delimiter_);
   std::string_view cell = trimmed(text.substr(0, end));
   bool is_quoted = false;
@@ -130,6 +137,8 @@ void Grid::read_cell(std::string_view& text, Row& row) {
 }
 
 std::string decode_text(std::string bytes, const std::string& encoding) {
+  const auto is_ascii = [](unsigned char byte) { return byte > 0 && byte < 128; };
+  if (encoding == "UTF-8" && std::ranges::all_of(bytes, is_ascii)) return bytes;
   auto [text, is_whole] = to_utf8(std::move(bytes), encoding);
   if (const std::string_view good = std::string_view(text).substr(0, text.find('\0'));
       !is_whole || good.size() < text.size()) {

@@ -24,7 +24,11 @@ class Grid {
   /// The number of cells up to the last one that is not empty. Between spaces, `""` counts too.
   std::size_t width(std::size_t row) const { return rows_[row].width; }
   /// Empty beyond the row's end.
-  std::string_view cell(std::size_t row, std::size_t column) const;
+  std::string_view cell(std::size_t row, std::size_t column) const {
+    if (column >= rows_[row].width) return {};
+    const std::size_t* bound = &bounds_[rows_[row].first_cell + column];
+    return {text_.data() + bound[0], bound[1] - bound[0]};
+  }
   /// Whether the row has a delimiter, if only before an empty cell.
   bool is_split(std::size_t row) const { return rows_[row].is_split; }
   /// Whether a cell has a quote that does not enclose it, as in `12" pizza`. Such a quote is kept as text.
@@ -43,6 +47,7 @@ class Grid {
   // These take what they read off the front of `text`.
   void read_row(std::string_view& text);
   void read_cell(std::string_view& text, Row& row);
+  void read_any_cell(std::string_view& text, Row& row);
 
   /// The cells, end to end, and where each starts.
   std::string text_;

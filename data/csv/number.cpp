@@ -25,18 +25,13 @@ std::string_view take_digits(std::string_view& text) {
   return digits;
 }
 
-std::optional<double> parse_plain(std::string_view text) {
+double parse_plain(std::string_view text) {
   double value = 0;
   const auto [end, error] = fast_float::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size() || !std::isfinite(value)) return {};
-  return value;
+  return error == std::errc{} && end == text.data() + text.size() && std::isfinite(value) ? value : NAN;
 }
 
-}  // namespace
-
-std::optional<double> parse_number(std::string_view text, char decimal) {
-  if (const auto value = decimal == '.' ? parse_plain(text) : std::nullopt) return value;
-
+double parse_grouped(std::string_view text, char decimal) {
   std::string plain;
   if (take(text, {"-", "\u2212"})) {
     plain = "-";
@@ -48,15 +43,22 @@ std::optional<double> parse_number(std::string_view text, char decimal) {
   const bool may_group = !first_group.empty() && first_group.size() <= 3 && first_group[0] != '0';
   while (may_group && take(text, {decimal == '.' ? "," : ".", " ", "\u00A0", "\u202F", "'", "\u2019"})) {
     const std::string_view group = take_digits(text);
-    if (group.size() != 3) return {};
+    if (group.size() != 3) return NAN;
     plain += group;
   }
   if (take(text, {{&decimal, 1}})) {
     plain += '.';
   } else if (!text.empty() && text[0] != 'e' && text[0] != 'E') {
-    return {};
+    return NAN;
   }
   return parse_plain(plain += text);
+}
+
+}  // namespace
+
+double number_or_nan(std::string_view text, char decimal) {
+  const double value = decimal == '.' ? parse_plain(text) : NAN;
+  return std::isnan(value) ? parse_grouped(text, decimal) : value;
 }
 
 }  // namespace spool::detail

@@ -45,6 +45,7 @@ TEST_CASE("CSV gaps are filled by each rule") {
               {7, 1, 3, 9, 3, 2, 1, 2}));
   CHECK(refuses([] { table_of("a,b\n1,?\n", {.header_line = 1, .gaps = "mean"}).numbers({"b"}); },
                 {"\"b\"", "only gaps"}));
+  CHECK(refuses([] { table_of(readings + "Source: a survey\n", {.gaps = "mean"}); }, {"line 10", "note"}));
 }
 
 TEST_CASE("CSV rows with gaps are dropped from all columns alike") {
