@@ -8,6 +8,7 @@
 #include "spool/data/files/read_file.hpp"
 #include "spool/data/image/codecs.hpp"
 #include "spool/tensor/names.hpp"
+#include "spool/tensor/output.hpp"
 
 namespace spool::detail {
 namespace {
@@ -93,8 +94,8 @@ std::vector<std::string> class_folders(const fs::path& directory) {
          directory.string());
   }
   if (!strays.empty()) {
-    fmt::print(stderr, "{} is in no class's folder, and is left out ({} such in all)\n", strays.front(),
-               strays.size());
+    warn(fmt::format("{} is in no class's folder, and is left out ({} such in all)", strays.front(),
+                     strays.size()));
   }
   return folders;
 }

@@ -67,7 +67,6 @@ class FormatSamples {
   const std::map<std::string, Tensor> arrays_{loaded_.begin(), loaded_.end()};
 };
 
-#if __has_include(<stb/stb_image.h>)
 TEST_CASE_FIXTURE(FormatSamples, "BMP files read as Pillow reads them") {
   check_as_pillow(".bmp", 12, {{"555.bmp", 1}, {"565.bmp", 1}});
   CHECK(close(load_mask(path("palette.bmp")), expected(":mask").at("palette.bmp"), 0));
@@ -76,7 +75,6 @@ TEST_CASE_FIXTURE(FormatSamples, "BMP files read as Pillow reads them") {
   CHECK(is_refused(bytes("RGB.bmp").replace(18, 2, "\x01\x30"), "17 by 12289"));
   CHECK(is_refused(bytes("RGB.bmp").replace(18, 8, "\xFF\xFF\xFF\xFF\xFF\xFF\xFF\x7F"), "limit"));
 }
-#endif
 
 TEST_CASE_FIXTURE(FormatSamples, "TIFF files read as Pillow reads them") {
   check_as_pillow(".tif", 24, {{"jpeg.tif", 2}, {"jpeg_ycbcr.tif", 2}});
