@@ -45,4 +45,17 @@ void plot_feature_maps(const Tensor& maps, const std::filesystem::path& to_file,
 /// Otherwise each filter has a column, with a row for each input, coloured as by plot_feature_maps.
 void plot_filters(const Tensor& kernel, const std::filesystem::path& to_file, GridOptions options = {});
 
+struct HeatmapOptions {
+  double alpha = 0.4;  ///< the heat map's share of each pixel
+};
+
+/// `image` under a `heatmap` of any size, as uint8 RGB. Each is one picture, or a batch of one. The map is
+/// stretched over the image, and runs from blue, for 0 and below, to red for its greatest value. An image
+/// that is not uint8 may have any scale: its least value is black, and its greatest white.
+Tensor overlay_heatmap(const Tensor& image, const Tensor& heatmap, HeatmapOptions options = {});
+
+/// That picture as a PNG or JPEG.
+void plot_heatmap(const Tensor& image, const Tensor& heatmap, const std::filesystem::path& to_file,
+                  HeatmapOptions options = {});
+
 }  // namespace spool
