@@ -7,6 +7,7 @@
 #include "spool/data/image/codecs.hpp"
 #include "spool/io/keras/hdf5.hpp"
 #include "spool/io/onnx/wire.hpp"
+#include "spool/io/tensorboard/checksum.hpp"
 #include "spool/tensor/names.hpp"
 
 namespace spool {
@@ -41,6 +42,10 @@ onnx::Message& onnx::Message::bytes(std::uint32_t, std::string_view) { needs("PR
 #endif
 
 namespace detail {
+
+#if !SPOOL_WITH_ISAL
+std::uint32_t crc32c(std::string_view) { needs("ISAL"); }
+#endif
 
 #if !SPOOL_WITH_JPEG
 DecodedImage decode_jpeg(std::string_view) { needs("JPEG"); }
