@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <chrono>
 #include <cmath>
+#include <optional>
 
 #include "spool/io/onnx/wire.hpp"
 #include "spool/io/tensorboard/checksum.hpp"
@@ -56,30 +57,36 @@ std::string with_checksum(std::string_view bytes) {
   return std::string(bytes) + little_endian(std::rotr(detail::crc32c(bytes), 15) + 0xA282EAD8U, 4);
 }
 
-/// `values` are finite, and there is at least one.
-Message histogram_of(const std::vector<double>& values) {
-  constexpr std::size_t buckets = 30;
-  double least = values[0];
-  double greatest = least;
+/// Of the finite values, if there are any.
+template <class T>
+std::optional<Message> histogram_of(std::span<const T> values) {
+  constexpr Index buckets = 30;
+  double least = INFINITY;
+  double greatest = -INFINITY;
   double sum = 0;
   double squares = 0;
+  Index total = 0;
   for (const double value : values) {
-    least = std::min(least, value);
-    greatest = std::max(greatest, value);
+    if (!std::isfinite(value)) continue;
+    least = value < least ? value : least;
+    greatest = value > greatest ? value : greatest;
     sum += value;
     squares += value * value;
+    ++total;
   }
+  if (total == 0) return std::nullopt;
   const double width = greatest / buckets - least / buckets;
   std::array<Index, buckets> counts{};
   for (const double value : values) {
     const double position = (value - least) / width;  // NaN if all are equal
-    ++counts[position < buckets ? static_cast<std::size_t>(position) : buckets - 1];
+    if (std::isfinite(value))
+      ++counts[static_cast<std::size_t>(position < buckets ? static_cast<Index>(position) : buckets - 1)];
   }
   using Field = fields::Histogram;
   Message histogram;
   histogram.real64(Field::min, least)
       .real64(Field::max, greatest)
-      .real64(Field::num, static_cast<double>(values.size()));
+      .real64(Field::num, static_cast<double>(total));
   histogram.real64(Field::sum, sum).real64(Field::sum_squares, squares);
   for (double ends = 0; const Index count : counts) {
     histogram.real64(Field::bucket_limit, std::lerp(least, greatest, ++ends / buckets));
@@ -105,10 +112,12 @@ void SummaryWriter::scalar(std::string_view name, double value, Index step) {
 }
 
 void SummaryWriter::histogram(std::string_view name, const Tensor& values, Index step) {
-  std::vector<double> finite = values.to_vector();
-  std::erase_if(finite, [](double value) { return !std::isfinite(value); });
-  if (!finite.empty())
-    append(summary_event(name, Message().message(fields::Value::histo, histogram_of(finite)), step));
+  const Tensor host = values.to("cpu");
+  const std::optional<Message> histogram =
+      host.dtype() == DType::float32
+          ? histogram_of(std::span(host.data<float>(), static_cast<std::size_t>(host.size())))
+          : histogram_of<double>(host.to_vector());
+  if (histogram) append(summary_event(name, Message().message(fields::Value::histo, *histogram), step));
 }
 
 void SummaryWriter::image(std::string_view name, const Tensor& image, Index step, SaveImageOptions options) {

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 from numpy.testing import assert_allclose, assert_equal
 from PIL import Image
-from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
+from tensorboard.backend.event_processing import plugin_event_multiplexer
 from tensorboard.plugins.graph.keras_util import keras_model_to_graph_def
 from tensorboard.util.tensor_util import make_ndarray
 
 with tempfile.TemporaryDirectory() as folder:
     subprocess.run([sys.argv[1], folder], check=True)
     expected = dict(np.load(Path(folder, "expected.npz")))
-    logs = EventMultiplexer().AddRunsFromDirectory(folder).Reload()
+    logs = plugin_event_multiplexer.EventMultiplexer().AddRunsFromDirectory(folder).Reload()
 
 
 def tags(plugin: str) -> dict[str, set[str]]:
