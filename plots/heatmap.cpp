@@ -35,6 +35,11 @@ std::vector<float> heat_at_size(const Tensor& heatmap, const Shape& size) {
   return ops::image::resize(heat, size).to_vector<float>();
 }
 
+/// For 0 to 255. std::lround would be a call for each value.
+std::uint8_t rounded(float level) {
+  return static_cast<std::uint8_t>(level + 0.5F);  // NOLINT(bugprone-incorrect-roundings): never negative
+}
+
 /// The colour map "jet", in 256 steps: dark blue, through cyan and yellow, to dark red.
 std::array<std::array<float, 3>, 256> jet_colours(double strength) {
   std::array<std::array<float, 3>, 256> colours{};
@@ -63,9 +68,6 @@ Tensor overlay_heatmap(const Tensor& image, const Tensor& heatmap, HeatmapOption
   const auto* from = ground.data<std::uint8_t>();
   auto* to = result.mutable_data<std::uint8_t>();
   const Index next = channels == 1 ? 0 : 1;
-  const auto rounded = [](float level) {
-    return static_cast<std::uint8_t>(level + 0.5F);
-  };  // NOLINT: never negative
   for (const float heat : heat_at_size(as_one_picture(heatmap, "heat map", 1), ground.shape().slice(0, 2))) {
     const float* colour = colours[rounded(255 * heat)].data();
     for (Index c = 0; c < 3; ++c) *to++ = rounded(showing * static_cast<float>(from[c * next]) + colour[c]);

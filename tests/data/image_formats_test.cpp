@@ -1,5 +1,7 @@
 // BMP, TIFF and WebP. make_format_fixtures.py writes the files, and what they should read as.
 
+#include <map>
+
 #include "spool/autograd/ops.hpp"
 #include "spool/data/image.hpp"
 #include "spool/data/image_dataset.hpp"
@@ -77,7 +79,7 @@ TEST_CASE_FIXTURE(FormatSamples, "BMP files read as Pillow reads them") {
 }
 
 TEST_CASE_FIXTURE(FormatSamples, "TIFF files read as Pillow reads them") {
-  check_as_pillow(".tif", 24, {{"jpeg.tif", 2}, {"jpeg_ycbcr.tif", 2}});
+  check_as_pillow(".tif", 26, {{"jpeg.tif", 2}, {"jpeg_ycbcr.tif", 2}});
   for (const auto& file : expected(":deep")) {
     INFO(file.first);
     CHECK(close(load_image(path(file.first), {.color_mode = "rgba"}), file.second / 257));

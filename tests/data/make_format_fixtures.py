@@ -43,6 +43,16 @@ def tiff(*pages: np.ndarray, byteorder: str = "<", bigtiff: bool = False, **opti
     return file.getvalue()
 
 
+def packed_tiff(numbers: np.ndarray, bits: int) -> bytes:
+    """Grey of a depth that tifffile alone cannot write: its bytes are saved as pixels, and then declared anew."""
+    digits = (numbers[..., None] >> np.arange(bits)[::-1]) & 1
+    file = io.BytesIO(tiff(np.packbits(digits.reshape(len(numbers), -1), axis=1)))
+    with tifffile.TiffFile(file) as opened:
+        opened.pages[0].tags["BitsPerSample"].overwrite(bits)
+        opened.pages[0].tags["ImageWidth"].overwrite(numbers.shape[1])
+    return file.getvalue()
+
+
 def bmp(bits: int, header: int = 40, masks: tuple[int, ...] = (), height: int = 3, gap: int = 0, rle: int = 0) -> bytes:
     """Random pixels, five to a row."""
     if header == 12:
@@ -77,6 +87,8 @@ as_pillow_reads = {
     "jpeg_ycbcr.tif": saved(rgb.convert("YCbCr"), "TIFF", compression="jpeg", exif=turned(3)),
     **{f"turned{code}.tif": saved(indexed.convert("RGB"), "TIFF", exif=turned(code)) for code in range(2, 9)},
     "negative.tif": tiff(np.array(grey), photometric="miniswhite", rowsperstrip=5),
+    "two_bits.tif": packed_tiff(classes, 2),
+    "four_bits.tif": packed_tiff(3 * classes, 4),
     "tiles.tif": tiff(np.array(rgb), tile=(16, 16), compression="zlib", predictor=True, bigtiff=True),
     "planes.tif": tiff(np.stack(rgb.split()), photometric="rgb", planarconfig="separate", rowsperstrip=7),
     "premultiplied.tif": tiff(np.array(rgba.convert("RGBa")), extrasamples=["assocalpha"]),
@@ -91,8 +103,10 @@ as_pillow_reads = {
 
 deep = random.integers(65536, size=(3, 5, 4), dtype="u2")
 opaque = np.full((3, 5), 65535, "u2")
+twelve = deep[..., 0] >> 4
 sixteen_bits = {
     "deep_grey.tif": (tiff(deep[..., 0], byteorder=">"), np.dstack([deep[..., 0]] * 3 + [opaque])),
+    "twelve_bits.tif": (packed_tiff(twelve, 12), np.dstack([twelve / 4095 * 65535] * 3 + [opaque])),
     "deep_rgba.tif": (tiff(deep, photometric="rgb", compression="zlib", predictor=True), deep),
 }
 
@@ -100,6 +114,7 @@ masks = {
     "palette.bmp": classes,
     "palette.tif": classes,
     "deep_grey.tif": deep[..., 0],
+    "twelve_bits.tif": twelve,
     "1.tif": np.where(rgba.convert("1"), 1, 0),
 }
 

@@ -5,7 +5,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <cstring>
+#include <map>
 #include <set>
 
 #include "spool/io/onnx/wire.hpp"
