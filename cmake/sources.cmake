@@ -5,10 +5,10 @@ file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${pat
 list(FILTER sources EXCLUDE REGEX "^kernels/cuda/")
 list(REMOVE_ITEM sources ${SPOOL_FORMAT_SOURCES})
 
-# Not bundled: the kernels, whose speed hangs on what the compiler inlines; the two callers of zlib, which a program then
+# Not bundled: the kernels, whose speed hangs on what the compiler inlines; the callers of optional libraries, which a program then
 # links only if it uses them; and the stand-ins, which alone depend on the options.
 set(apart ${sources})
-list(FILTER apart INCLUDE REGEX "^(kernels/cpu/.*|data/datasets|training/callbacks/backup|io/left_out).cpp$")
+list(FILTER apart INCLUDE REGEX "^(kernels/cpu/.*|data/(csv|datasets|image|image_dataset)|training/callbacks/backup|io/left_out).cpp$")
 list(REMOVE_ITEM sources ${apart})
 spool_bundle(sources spool/)
 list(APPEND sources ${apart})
