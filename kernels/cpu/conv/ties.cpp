@@ -192,7 +192,7 @@ void restore_sample(const Volume& output, const WindowFlags& windows, T* y, cons
 template <class T>
 bool is_patterned(const Tensor& kernel) {
   std::array<T, 64> sample;
-  const Index count = std::min(kernel.size(), std::ssize(sample));
+  const Index count = std::min<Index>(kernel.size(), std::ssize(sample));
   const Index step = kernel.size() / count;
   // The remainder keeps the sample from falling on one filter.
   for (Index i = 0; i < count; ++i) sample.data()[i] = std::abs(kernel.data<T>()[i * step + i % step]);
