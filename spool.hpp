@@ -53,5 +53,6 @@
 #include "spool/training/callbacks/callbacks.hpp"
 
 #include "spool/io/safetensors/safetensors.hpp"
+#include "spool/io/tensorboard/tensorboard.hpp"
 
 #include "spool/plots/plots.hpp"
