@@ -107,7 +107,7 @@ Dataset labelled_windows(const Tensor& data, const Tensor& labels, Index sequenc
     if (std::isnan(*run)) fail("labelled_windows: the label of step {} is NaN", run - label.begin());
     const auto end = std::find_if(run + 1, label.end(), [&](double other) { return other != *run; });
     add_starts(starts, run - label.begin(), end - label.begin() - span, options.sequence_stride);
-    longest_runs[*run] = std::max(longest_runs[*run], end - run);
+    longest_runs[*run] = std::max<Index>(longest_runs[*run], end - run);
     run = end;
   }
   if (longest_runs.empty()) fail("labelled_windows: the series has no steps with a label");
