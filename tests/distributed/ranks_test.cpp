@@ -5,6 +5,7 @@
 
 #include "spool/autograd/tape.hpp"
 #include "spool/distributed/world.hpp"
+#include "spool/io/tensorboard/tensorboard.hpp"
 #include "spool/kernels/threads.hpp"
 #include "support/test_device.hpp"
 #include "support/training.hpp"
@@ -257,12 +258,13 @@ TEST_CASE("rank 0 alone prints and writes files") {
     model.fit(images(4), labels(4),
               {.callbacks = {ModelCheckpoint(own / "model.keras", {.verbose = 1}), CSVLogger(own / "log.csv"),
                              BackupAndRestore(own / "backup", {.delete_checkpoint = false}),
+                             TensorBoard(own / "logs", {.histogram_freq = 1, .update_freq = "batch"}),
                              LearningRateScheduler([](int, double rate) { return rate; }, {.verbose = 1})},
                .replicas = world()});
     model.evaluate(images(4), labels(4), {.replicas = world()});
   });
   CHECK(std::ranges::count(text, '\n') == (leads() ? 4 : 0));
-  CHECK(std::distance(fs::directory_iterator(own.path()), {}) == (leads() ? 3 : 0));
+  CHECK(std::distance(fs::directory_iterator(own.path()), {}) == (leads() ? 4 : 0));
 }
 
 TEST_CASE("a failed run resumes to the same bits from a backup that only rank 0 can see") {
