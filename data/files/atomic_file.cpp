@@ -1,19 +1,18 @@
 #include "spool/data/files/atomic_file.hpp"
 
 #include <fcntl.h>
-#include <linux/limits.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <map>
+#include <climits>
 #include <optional>
 #include <random>
 #include <system_error>
 #include <utility>
 
+#include "spool/data/files/attributes.hpp"
 #include "spool/data/files/read_file.hpp"
 #include "spool/tensor/error.hpp"
 
@@ -80,34 +79,14 @@ class OpenFile {
         ::fchown(descriptor_, wanted.st_uid, wanted.st_gid) != 0) {
       return false;
     }
-    const std::optional<Attributes> others = other.attributes();
+    const std::optional<FileAttributes> others = read_attributes(other.descriptor_);
     if (!others) return false;
-    ::fremovexattr(descriptor_, "system.posix_acl_access");  // which a new file has from its folder
-    for (const auto& [name, value] : *others)
-      ::fsetxattr(descriptor_, name.c_str(), value.data(), value.size(), 0);
-    ::fchmod(descriptor_, wanted.st_mode & ACCESSPERMS);
-    return status().st_mode == wanted.st_mode && attributes() == others;
+    give_attributes(descriptor_, *others);
+    ::fchmod(descriptor_, wanted.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO));
+    return status().st_mode == wanted.st_mode && read_attributes(descriptor_) == others;
   }
 
  private:
-  using Attributes = std::map<std::string, std::string>;
-
-  /// The extended attributes, of which the access control list is one, if all can be read.
-  std::optional<Attributes> attributes() const {
-    std::vector<char> names(XATTR_LIST_MAX);
-    std::vector<char> value(XATTR_SIZE_MAX);
-    const ssize_t length = ::flistxattr(descriptor_, names.data(), names.size());
-    Attributes found;
-    for (ssize_t at = 0; at < length;) {
-      const std::string name = names.data() + at;
-      const ssize_t size = ::fgetxattr(descriptor_, name.c_str(), value.data(), value.size());
-      if (size < 0) return std::nullopt;
-      found[name].assign(value.begin(), value.begin() + size);
-      at += std::ssize(name) + 1;
-    }
-    return found;
-  }
-
   void resize(off_t size) const {
     if (::ftruncate(descriptor_, size) != 0) throw_errno();
   }
