@@ -17,7 +17,7 @@ namespace spool {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-using Function = std::function<Tensor(const Tensors&)>;
+using Checked = std::function<Tensor(const Tensors&)>;
 using Status = GradcheckReport::Status;
 
 constexpr Index largest_full_check = 64;  // elements; beyond it, random directions stand in for them all
@@ -75,7 +75,7 @@ Tensors watch_sources(GradientTape& tape, const Tensors& inputs, const std::vect
 }
 
 /// The backward pass of `function`, as a function of its inputs and, after them, its output's gradient.
-Function backward_of(const Function& function, const std::vector<Variable>& variables) {
+Checked backward_of(const Checked& function, const std::vector<Variable>& variables) {
   return [&](const Tensors& arguments) {
     const Tensors inputs(arguments.begin(), arguments.end() - 1);
     GradientTape tape;
@@ -90,7 +90,7 @@ Function backward_of(const Function& function, const std::vector<Variable>& vari
 /// v in one source, the tape gives (u J) v, and differences give u (J v).
 class Checker {
  public:
-  Checker(const Function& function, const Tensors& inputs, const GradcheckOptions& options, int order)
+  Checker(const Checked& function, const Tensors& inputs, const GradcheckOptions& options, int order)
       : function_(function), inputs_(inputs), options_(options), order_(order), seeds_(options.seed) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const bool is_dy = order == 2 && i + 1 == inputs.size();
@@ -288,7 +288,7 @@ class Checker {
     return failure;
   }
 
-  Function function_;
+  Checked function_;
   Tensors inputs_;
   const GradcheckOptions& options_;
   int order_;
@@ -304,7 +304,7 @@ class Checker {
 
 }  // namespace
 
-GradcheckReport gradcheck(const Function& function, const Tensors& inputs, const GradcheckOptions& options) {
+GradcheckReport gradcheck(const Checked& function, const Tensors& inputs, const GradcheckOptions& options) {
   if (options.order != 1 && options.order != 2)
     fail("gradcheck: order must be 1 or 2; received {}", options.order);
   if (!(options.tolerance > 0)) fail("gradcheck: tolerance must be positive; received {}", options.tolerance);
@@ -320,7 +320,7 @@ GradcheckReport gradcheck(const Function& function, const Tensors& inputs, const
     point.push_back(on_host(is_float(input.dtype()) ? ops::cast(input, DType::float64) : input).detached());
   }
   // The function and its backward pass run where the inputs were given. The comparison is made on the host.
-  const Function from_host = [&](Tensors xs) {
+  const Checked from_host = [&](Tensors xs) {
     for (std::size_t i = 0; i < xs.size(); ++i) xs[i] = xs[i].to(inputs[i].device());
     return on_host(function(xs));
   };

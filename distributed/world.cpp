@@ -1,7 +1,6 @@
 #include "spool/distributed/world.hpp"
 
 #include <mpi.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <barrier>
@@ -155,10 +154,11 @@ class MpiLink : public Replicas::Link {
 
   /// How many ranks may run on this one's cores, itself included.
   int neighbours() const {
-    std::array<int, CPU_SETSIZE> allowed{};
-    std::array<int, CPU_SETSIZE> users{};
+    constexpr int most_cores = 1024;  // that an affinity mask holds
+    std::array<int, most_cores> allowed{};
+    std::array<int, most_cores> users{};
     for (const int core : kernels::process_cores()) allowed.at(static_cast<std::size_t>(core)) = 1;
-    MPI_Allreduce(allowed.data(), users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, machine_);
+    MPI_Allreduce(allowed.data(), users.data(), most_cores, MPI_INT, MPI_SUM, machine_);
     int most = 1;
     for (std::size_t core = 0; core < allowed.size(); ++core)
       most = std::max(most, allowed[core] * users[core]);

@@ -19,7 +19,7 @@ jobs:
       matrix:
         include:
           - {name: GCC and every check, run: .ci/run}
-          - {name: Clang, run: scripts/install clang && CXX=clang++ scripts/test}
+          - {name: Clang, run: scripts/install clang && CXX=clang++-22 scripts/test}
           - {name: NEON, run: scripts/test-neon}
     steps:
       - run: apt-get update && apt-get install --yes --no-install-recommends git ca-certificates

@@ -31,7 +31,7 @@ Tensor read_converted(const ByteStream& stream, const Shape& shape, std::endian 
   Tensor array = Tensor::uninitialized(shape, dtype_of<T>);
   std::vector<Stored> chunk(8192);
   for (Index first = 0; first < array.size(); first += std::ssize(chunk)) {
-    const Index count = std::min(std::ssize(chunk), array.size() - first);
+    const Index count = std::min<Index>(std::ssize(chunk), array.size() - first);
     read_values(stream, order, chunk.data(), count);
     std::transform(chunk.data(), chunk.data() + count, array.mutable_data<T>() + first, convert);
   }

@@ -31,7 +31,7 @@ class Operation final : public layers::Builtin {
   const std::vector<Argument>& arguments() const { return arguments_; }
 
   std::vector<Tensor> call_all(Inputs inputs, bool /*training*/) const override {
-    const auto count = std::ranges::count(arguments_, false, &Argument::has_value);
+    const auto count = std::count(arguments_.begin(), arguments_.end(), std::nullopt);
     if (std::ssize(inputs) != count) fail("takes {} inputs; received {}", count, inputs.size());
     std::vector<Tensor> all;
     for (auto next = inputs.begin(); const Argument& argument : arguments_)

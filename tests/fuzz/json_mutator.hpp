@@ -47,7 +47,7 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
                                                unsigned seed) {
   using namespace spool::test;
   std::minstd_rand random(seed);
-  Json config = Json::parse(data, data + size, nullptr, false);
+  Json config = Json::parse(std::string(data, data + size), nullptr, false);
   if (config.is_discarded() || random() % 8 == 0) return LLVMFuzzerMutate(data, size, capacity);
   for (auto count = 1 + random() % 3; count > 0; --count) mutate(config, random);
   return config.dump().copy(reinterpret_cast<char*>(data), capacity);
