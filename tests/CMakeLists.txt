@@ -31,8 +31,8 @@ if(NOT SPOOL_WITH_BMP)
   set(filter --test-case-exclude=*BMP*)
 endif()
 
-# One program for each folder of the library that has tests of its own, and one that replaces the allocator.
-foreach(folder IN LISTS SPOOL_FOLDERS ITEMS allocation)
+# One program for each folder of the library that has tests of its own, one that replaces the allocator, and one without RTTI.
+foreach(folder IN LISTS SPOOL_FOLDERS ITEMS allocation no_rtti)
   if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
     continue()
   endif()
@@ -41,6 +41,16 @@ foreach(folder IN LISTS SPOOL_FOLDERS ITEMS allocation)
 endforeach()
 
 set_tests_properties(autograd training io PROPERTIES COST 1)  # the longest start first
+
+target_compile_options(test_no_rtti PRIVATE -fno-rtti)
+set_target_properties(test_no_rtti PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=[a-z,]*vptr")
+  # That check takes an object without RTTI for a broken one, and lld refuses AddressSanitizer's two copies of a type's record.
+  target_compile_options(test_no_rtti PRIVATE -fno-sanitize=vptr)
+  target_link_options(test_no_rtti PRIVATE -fuse-ld=bfd)
+  file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/no_vptr.txt "vptr:*\n")
+  set_tests_properties(no_rtti PROPERTIES ENVIRONMENT UBSAN_OPTIONS=suppressions=${CMAKE_CURRENT_BINARY_DIR}/no_vptr.txt)
+endif()
 
 # One test uses HDF5 as a host program would.
 target_include_directories(test_io PRIVATE ${SPOOL_HDF5_INCLUDE_DIRS})
