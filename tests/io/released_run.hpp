@@ -1,10 +1,11 @@
 #pragma once
 
-// The training run whose files each release left in fixtures/spool-VERSION. fixtures/make_released.py repeats
-// it in Keras.
+// The training runs whose files each release left in fixtures/spool-VERSION. fixtures/make_released.py
+// repeats them in Keras.
 
 #include <cmath>
 
+#include "spool/spool.hpp"
 #include "support/training.hpp"
 
 namespace spool::test::released {
@@ -34,11 +35,35 @@ inline Model model() {
   return made;
 }
 
+/// Three steps for each sample. 0 is padding.
+inline Tensor tokens() {
+  return tensor({6, 3}, {1, 2, 3, 4, 1, 0, 2, 0, 0, 3, 3, 4, 4, 2, 0, 1, 4, 2}, DType::int32);
+}
+
+/// What 0.3.0 added: masks, recurrence, attention, ops between layers, a dtype policy and Nadam. The policy
+/// is that of a layer without products, so every processor gives the same numbers.
+inline Model sequence_model() {
+  using namespace layers;
+  const Input words({3}, {.dtype = DType::int32});
+  const SymbolicTensor steps = Embedding(5, 3, {.mask_zero = true})(words);
+  const LayerNormalization norm;
+  norm.set_dtype_policy("mixed_bfloat16");
+  const SymbolicTensor attended = norm(MultiHeadAttention(2, 2)({steps, steps}));
+  const SymbolicTensor pooled =
+      ops::mean(ops::tanh(LSTM(4, {.return_sequences = true})(attended)) * 0.5, {1});
+  Model made(words, Dense(3, {.activation = "softmax"})(Dropout(1e-9, {.seed = 7})(pooled)));
+  made.compile({.optimizer = optim::Nadam({.learning_rate = 0.01, .epsilon = 1e-3}),
+                .loss = "sparse_categorical_crossentropy",
+                .metrics = {"accuracy"}});
+  return made;
+}
+
 /// No epoch counts as better than the first, so the callbacks' counters decide the rates and the end.
-inline History train(const Model& model, const std::filesystem::path& backup, Callback& watcher) {
+inline History train(const Model& model, const Tensor& inputs, const std::filesystem::path& backup,
+                     Callback& watcher) {
   using namespace callbacks;
   return model.fit(
-      x(), y(),
+      inputs, y(),
       {.batch_size = 2,
        .epochs = 9,
        .verbose = 0,
