@@ -91,6 +91,13 @@ void check_algorithms(const Conv& conv) {
   });
 }
 
+/// All targets emulate bfloat16 but AVX-512, which needs the instructions.
+void for_each_rounding_target(const std::function<void()>& body) {
+  simd::for_each_target([&] {
+    if (simd::target().has_bfloat16 || simd::target().vector_bytes < 64) body();
+  });
+}
+
 Conv random_geometry(std::mt19937& random) {
   const auto pick = [&](Index low, Index high) {
     return low + static_cast<Index>(random() % (high - low + 1));
@@ -155,7 +162,7 @@ TEST_CASE("in bfloat16, each pass gives the exact sums of the rounded factors") 
     const Tensor kernel = noise(conv.kernel, 2);
     const Tensor dy = noise(conv.output, 3);
     const ConvOracle expected = conv_oracle(conv, as_bfloat16(x), as_bfloat16(kernel), as_bfloat16(dy));
-    simd::for_each_target([&] {
+    for_each_rounding_target([&] {
       INFO(fmt::format("{} * {} -> {} on {}", conv.input, conv.kernel, conv.output, simd::target().name));
       CHECK(accurate(run_pass(cpu::Folded<float>::forward(conv, kernel), conv, x, conv.output), expected.y));
       CHECK(accurate(run_pass(cpu::Folded<float>::input_gradient(conv, kernel), conv, dy, conv.input),
@@ -165,16 +172,40 @@ TEST_CASE("in bfloat16, each pass gives the exact sums of the rounded factors") 
   }
 }
 
+TEST_CASE("in bfloat16, Winograd's gradients are within 2% of the exact ones, and its forward pass is exact") {
+  const auto is_rounded = [](const Tensor& actual, const std::vector<double>& expected) {
+    double errors = 0;
+    for (Index i = 0; i < actual.size(); ++i) errors += std::pow(actual.data<float>()[i] - expected.data()[i], 2);
+    const double error = std::sqrt(errors / std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0));
+    return error > 0.001 && error < 0.02;
+  };
+  if (!simd::target().has_bfloat16) return;
+  for (Conv conv : {geometry({3, 19, 18, 7}, {3, 3, 7, 18}, {1, "same"}), geometry({2, 9, 8, 70}, {5, 5, 70, 66}), geometry({2, 45, 20}, {3, 20, 34}),
+        geometry({2, 3, 3, 10, 9}, {2, 3, 3, 9, 6}, {1, "same"}), geometry({1, 4, 4, 210}, {3, 3, 210, 214}, {1, "same"})}) {
+    conv.precision = kernels::Precision::bfloat16;
+    const Tensor x = noise(conv.input, 1);
+    const Tensor kernel = noise(conv.kernel, 2);
+    const Tensor dy = noise(conv.output, 3);
+    const ConvOracle expected = conv_oracle(conv, x, kernel, dy);
+    INFO(fmt::format("{} * {}", conv.input, conv.kernel));
+    Conv whole = conv;
+    whole.batch = 64;  // for which a large kernel is worth square tiles
+    CHECK(accurate(run_pass(Winograd<float>::forward(whole, kernel), conv, x, conv.output), expected.y));
+    CHECK(is_rounded(run_pass(Winograd<float>::input_gradient(whole, kernel), conv, dy, conv.input), expected.dx));
+    CHECK(is_rounded(run_pass(Winograd<float>::kernel_gradient(whole), conv, x, dy), expected.dkernel));
+  }
+}
+
 TEST_CASE("rounding to bfloat16 goes to even at a tie, and keeps infinity and NaN") {
   constexpr float infinity = std::numeric_limits<float>::infinity();
   const std::vector<float> values{1 + 0x1p-8F, 1 + 0x3p-8F, -infinity, std::bit_cast<float>(0x7FFFFFFFU),
                                   3.4e38F};
-  simd::for_each_target([&] {
+  for_each_rounding_target([&] {
     std::vector<float> pairs(3);
     fold(values.data(), 1, 5, 1, pairs.data());
-    CHECK(std::bit_cast<std::uint32_t>(pairs[0]) == 0x7FC0'3F80);
-    CHECK(std::bit_cast<std::uint32_t>(pairs[1]) == 0x7F80'3F82);
-    CHECK(std::bit_cast<std::uint32_t>(pairs[2]) == 0x0000'FF80);
+    CHECK(std::bit_cast<std::uint32_t>(pairs[0]) == 0x3F82'3F80);
+    CHECK(std::bit_cast<std::uint32_t>(pairs[1]) == 0x7FFF'FF80);
+    CHECK(std::bit_cast<std::uint32_t>(pairs[2]) == 0x0000'7F80);
   });
 }
 

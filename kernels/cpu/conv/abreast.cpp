@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "spool/kernels/cpu/conv/algorithms.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 
@@ -55,13 +53,6 @@ void for_each_copy(const Geometry& conv, Index count, const Link& link) {
   }
 }
 
-template <class T>
-bool are_finite(const T* values, Index size) {
-  unsigned others = 0;
-  for (Index i = 0; i < size; ++i) others |= std::abs(values[i]) <= std::numeric_limits<T>::max() ? 0U : 1U;
-  return others == 0;
-}
-
 }  // namespace
 
 template <class T>
@@ -82,20 +73,11 @@ Pass<T> Abreast<T>::forward(const Geometry& whole, const Tensor& kernel) {
     return Direct<T>::forward(wide, copies);
   });
 
-  return [pass, count, &kernel](const Geometry& conv, const T* x, T* y, Finish<T> finish) {
+  return [pass, count, &kernel](const Geometry& conv, const T* x, T* y, const Finish<T>& finish) {
     // The wide kernel's zeros would take a NaN or an infinity to the neighbouring outputs.
     if (conv.window[2].output % count != 0 || !are_finite(x, conv.batch * input_of(conv).size()))
       return Direct<T>::forward(conv, kernel)(conv, x, y, finish);
-    T scale[max_abreast * max_filters];
-    T bias[max_abreast * max_filters];
-    const auto repeat = [&](const T*& values, T* copies) {
-      if (values == nullptr) return;
-      for (Index i = 0; i < count; ++i) std::copy_n(values, conv.filters, copies + i * conv.filters);
-      values = copies;
-    };
-    repeat(finish.scale, scale);
-    repeat(finish.bias, bias);
-    (*pass)(widened(conv, count), x, y, finish);
+    (*pass)(widened(conv, count), x, y, FinishAbreast<T>(finish, conv.filters, count));
   };
 }
 

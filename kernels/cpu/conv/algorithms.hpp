@@ -62,6 +62,41 @@ inline Geometry adjoint_of(Geometry conv) {
   return conv;
 }
 
+/// Whether the factors may be pairs of bfloat16.
+template <class T>
+bool may_round(const Geometry& conv) {
+  return takes_pairs<T>(conv.precision) && conv.groups == 1;
+}
+
+/// So few channels are a picture or a signal, whose edges lie in the very bits that rounding drops.
+inline bool reads_raw_signal(const Geometry& conv) { return conv.channels <= 4; }
+
+/// `count` rows of `width` elements, each repeated `copies` times. Null stays null.
+template <class T>
+Buffer<T> repeated(const T* rows, Index count, Index width, Index copies) {
+  Buffer<T> result(rows ? count * copies * width : 0);
+  for (Index i = 0; rows && i < count * copies; ++i)
+    std::copy_n(rows + i / copies * width, width, result.data() + i * width);
+  return result;
+}
+
+/// A finish for `copies` neighbouring cells that pass for one with that many times the channels.
+template <class T>
+class FinishAbreast : public Finish<T> {
+ public:
+  FinishAbreast(const Finish<T>& finish, Index channels, Index copies)
+      : Finish<T>(finish),
+        scales_(repeated(finish.scale, 1, channels, copies)),
+        biases_(repeated(finish.bias, 1, channels, copies)) {
+    this->scale = scales_.data();
+    this->bias = biases_.data();
+  }
+
+ private:
+  Buffer<T> scales_;
+  Buffer<T> biases_;
+};
+
 /// Each group of channels has a product of its own.
 struct Groups {
   explicit Groups(const Geometry& conv)
@@ -164,15 +199,23 @@ struct Scatter {
   static Pass<T> input_gradient(const Geometry& whole, const Tensor& kernel);
 };
 
+/// An algorithm for one pass, and its cost.
+template <class Make>
+struct Choice {
+  double cycles = 0;
+  Make* make = nullptr;
+};
+template <class T>
+using PassChoice = Choice<Pass<T>(const Geometry& whole, const Tensor& kernel)>;
+template <class T>
+using KernelPassChoice = Choice<KernelPass<T>(const Geometry& whole)>;
+
 /// The cheapest of the algorithms that add up plain products, for each pass.
 template <class T>
 struct PlainSums {
-  static double cycles(const Geometry& conv);
-  static double input_gradient_cycles(const Geometry& conv);
-  static double kernel_gradient_cycles(const Geometry& conv);
-  static Pass<T> forward(const Geometry& whole, const Tensor& kernel);
-  static Pass<T> input_gradient(const Geometry& whole, const Tensor& kernel);
-  static KernelPass<T> kernel_gradient(const Geometry& whole);
+  static PassChoice<T> forward(const Geometry& conv);
+  static PassChoice<T> input_gradient(const Geometry& conv);
+  static KernelPassChoice<T> kernel_gradient(const Geometry& conv);
 };
 
 inline bool is_depthwise(const Geometry& conv) {
@@ -189,18 +232,27 @@ struct Depthwise {
 };
 
 /// Winograd's minimal filtering on tiles of 6 or 6 x 6 cells, for kernels of size 3 to 5 at stride 1.
+///
+/// In bfloat16 the two gradients round their transformed factors. The forward pass does not, since the
+/// transforms magnify that error several times, and it would open and close ReLUs.
 template <class T>
 struct Winograd {
   static double cycles(const Geometry& conv);
+  static double kernel_gradient_cycles(const Geometry& conv);
   static double input_gradient_cycles(const Geometry& conv);
   static Pass<T> forward(const Geometry& whole, const Tensor& kernel);
   static Pass<T> input_gradient(const Geometry& whole, const Tensor& kernel);
   static KernelPass<T> kernel_gradient(const Geometry& whole);
-
-  /// Whether a sample holds values so far above the rest, or not finite, that their rounding errors would
-  /// show in the other windows of their tiles.
-  static bool would_leak(const T* sample, Index size);
 };
+
+/// Whether a sample holds values so far above the rest, or not finite, that their rounding errors would show
+/// in the other windows of their tiles.
+template <class T>
+bool would_leak(const T* sample, Index size);
+
+/// Whether none is NaN or infinity.
+template <class T>
+bool are_finite(const T* values, Index size);
 
 /// Winograd's pass, redone by `exact` for each sample whose outliers would leak. An `adjoint` pass goes from
 /// the outputs to the inputs.
@@ -211,7 +263,7 @@ Pass<T> guarded(Pass<T> fast, bool adjoint, std::function<Pass<T>()> exact) {
     const Index to_size = (adjoint ? input_of(conv) : output_of(conv)).size();
     std::vector<Index> risky;
     for (Index i = 0; i < conv.batch; ++i) {
-      if (Winograd<T>::would_leak(from + i * from_size, from_size)) risky.push_back(i);
+      if (would_leak(from + i * from_size, from_size)) risky.push_back(i);
     }
     if (std::ssize(risky) < conv.batch) fast(conv, from, to, finish);
     if (risky.empty()) return;

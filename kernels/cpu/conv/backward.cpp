@@ -1,5 +1,4 @@
 #include <bit>
-#include <cmath>
 
 #include "spool/kernels/cpu/backend.hpp"
 #include "spool/kernels/cpu/conv/input.hpp"
@@ -117,45 +116,32 @@ struct Method {
 };
 
 template <class T>
-double input_cycles(const Conv& conv) {
-  return std::min({Depthwise<T>::cycles(conv), PlainSums<T>::input_gradient_cycles(conv),
-                   Winograd<T>::input_gradient_cycles(conv)});
+Pass<T> guarded_input_gradient(const Geometry& conv, const Tensor& kernel) {
+  return guarded<T>(Winograd<T>::input_gradient(conv, kernel), true,
+                    [&] { return PlainSums<T>::input_gradient(conv).make(conv, kernel); });
 }
 
 template <class T>
-bool input_gradient_takes_winograd(const Conv& conv) {
-  const double cycles = Winograd<T>::input_gradient_cycles(conv);
-  return cycles < never && cycles <= input_cycles<T>(conv);
+PassChoice<T> choose_input_gradient(const Conv& conv, Route route) {
+  const double cycles = route == Route::direct ? never : Winograd<T>::input_gradient_cycles(conv);
+  if (route == Route::guarded) return {cycles, guarded_input_gradient<T>};
+  const PassChoice<T> plain = PlainSums<T>::input_gradient(conv);
+  return cycles <= plain.cycles ? PassChoice<T>{cycles, Winograd<T>::input_gradient} : plain;
 }
 
 template <class T>
-Pass<T> input_pass(const Conv& conv, const Tensor& kernel, Route route) {
-  if (is_depthwise(conv)) return Depthwise<T>::input_gradient(conv, kernel);
-  const auto direct = [&] { return PlainSums<T>::input_gradient(conv, kernel); };
-  if (route == Route::direct || !input_gradient_takes_winograd<T>(conv)) return direct();
-  const Pass<T> fast = Winograd<T>::input_gradient(conv, kernel);
-  return route == Route::guarded ? guarded<T>(fast, true, direct) : fast;
-}
-
-template <class T>
-double kernel_cycles(const Conv& conv) {
-  return std::min(
-      {Depthwise<T>::cycles(conv), PlainSums<T>::kernel_gradient_cycles(conv), Winograd<T>::cycles(conv)});
-}
-
-template <class T>
-KernelPass<T> kernel_pass(const Conv& conv, Route route) {
-  if (is_depthwise(conv)) return Depthwise<T>::kernel_gradient(conv);
-  if (route == Route::direct || PlainSums<T>::kernel_gradient_cycles(conv) <= Winograd<T>::cycles(conv))
-    return PlainSums<T>::kernel_gradient(conv);
-  return Winograd<T>::kernel_gradient(conv);
+KernelPassChoice<T> choose_kernel_gradient(const Conv& conv, Route route) {
+  const double cycles = route == Route::direct ? never : Winograd<T>::kernel_gradient_cycles(conv);
+  const KernelPassChoice<T> plain = PlainSums<T>::kernel_gradient(conv);
+  return cycles < plain.cycles ? KernelPassChoice<T>{cycles, Winograd<T>::kernel_gradient} : plain;
 }
 
 template <class T>
 Method<T> cheapest_method(const Conv& conv, const Tensor& kernel, const GradientChunks<T>& source,
                           ConvParts<bool> wanted, Route route) {
-  const double dense = (wanted.kernel ? kernel_cycles<T>(conv) : 0) + (wanted.x ? input_cycles<T>(conv) : 0) +
-                       0.3 * static_cast<double>(output_of(conv).size());
+  const auto for_x = wanted.x ? choose_input_gradient<T>(conv, route) : PassChoice<T>();
+  const auto for_kernel = wanted.kernel ? choose_kernel_gradient<T>(conv, route) : KernelPassChoice<T>();
+  const double dense = for_kernel.cycles + for_x.cycles + 0.3 * static_cast<double>(output_of(conv).size());
   const double sparse = source.epilogue && source.epilogue->pool
                             ? Winners<T>::cycles(conv, *source.epilogue->pool, wanted)
                             : never;
@@ -175,9 +161,9 @@ Method<T> cheapest_method(const Conv& conv, const Tensor& kernel, const Gradient
             [pass](const T* sums, T* to) { pass->conclude(sums, to); }};
   }
 
-  KernelPass<T> to_kernel = wanted.kernel ? kernel_pass<T>(conv, route) : KernelPass<T>{};
+  KernelPass<T> to_kernel = wanted.kernel ? for_kernel.make(conv) : KernelPass<T>{};
   auto run = [&source, rows, add = std::move(to_kernel.add),
-              to_input = wanted.x ? input_pass<T>(conv, kernel, route) : nullptr](const ChunkWork<T>& work) {
+              to_input = wanted.x ? for_x.make(conv, kernel) : nullptr](const ChunkWork<T>& work) {
     const T* dy = source.dense(work.by_inputs, work.scratch);
     const T* own = dy + (work.by_outputs.y.first - work.by_inputs.y.first);
     if (work.bias_sums) add_channel_sums(rows, own, work.by_outputs.y.size, work.bias_sums);
@@ -243,10 +229,6 @@ Index run_count(double cycles, Index sums_size, Index chunks) {
   return std::min<Index>(chunks, std::bit_floor(runs));
 }
 
-bool has_finite_sum(const Tensor& x) {
-  return std::isfinite(cpu::reduce(Reduction::sum, x.view({x.size()}), {1}).item());
-}
-
 template <class T>
 ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kernel, const Tensor& dy,
                        ConvParts<bool> wanted, const ConvPrologue& prologue, const Tensor& addend,
@@ -300,7 +282,8 @@ ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kerne
   if (wanted.x) input.conclude(chunks, input_sums, result);
   // The fast algorithms spread a NaN or infinity to neighbouring windows, so such a pass is done again.
   const Tensor& checked = wanted.kernel ? result.kernel : result.x;
-  if (!method.may_mix_windows || !checked.defined() || has_finite_sum(checked)) return result;
+  if (!method.may_mix_windows || !checked.defined() || are_finite(checked.data<T>(), checked.size()))
+    return result;
   return backward<T>(conv, x, kernel, dy, wanted, prologue, addend, Route::direct);
 }
 
@@ -316,9 +299,14 @@ ConvGradients conv_backward(const Conv& conv, const ConvInput& x, const Tensor& 
 
 Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel) {
   return visit_float("conv_transpose", dy.dtype(), [&]<class T>(T) {
-    const bool winograd = input_gradient_takes_winograd<T>(conv) && allows_winograd<T>(conv, kernel);
-    Tensor x =
-        backward<T>(conv, {}, kernel, dy, {.x = true}, {}, {}, winograd ? Route::guarded : Route::direct).x;
+    Conv unrounded = conv;  // as in any forward pass of Winograd's
+    unrounded.precision = Precision::full;
+    const bool winograd =
+        Winograd<T>::input_gradient_cycles(unrounded) <= PlainSums<T>::input_gradient(conv).cycles &&
+        allows_winograd<T>(conv, kernel);
+    Tensor x = backward<T>(winograd ? unrounded : conv, {}, kernel, dy, {.x = true}, {}, {},
+                           winograd ? Route::guarded : Route::direct)
+                   .x;
     if (!winograd || conv.exactness != Exactness::ties) return x;
     parallel_for(conv.batch, 8 * output_of(conv).cells(), [&](Index begin, Index end) {
       Geometry part = adjoint_of(conv);

@@ -145,22 +145,17 @@ void for_each_band(const Geometry& conv, bool adjoint, Index copies, bool indepe
 
 template <class T>
 Pass<T> pass_of(const Tensor& kernel, bool adjoint) {
-  return [weights = kernel.data<T>(), adjoint](const Geometry& conv, const T* from, T* to, Finish<T> finish) {
+  return [weights = kernel.data<T>(), adjoint](const Geometry& conv, const T* from, T* to,
+                                               const Finish<T>& finish) {
     const Index copies = count_abreast<T>(conv);
-    const auto repeat = [&](const T*& values, Index cells) {
-      Buffer<T> repeated(values && copies > 1 ? cells * copies * conv.channels : 0);
-      if (repeated.data() == nullptr) return repeated;
-      for (Index i = 0; i < cells * copies; ++i)
-        std::copy_n(values + i / copies * conv.channels, conv.channels, repeated.data() + i * conv.channels);
-      values = repeated.data();
-      return repeated;
+    const auto run = [&](const T* taps, const Finish<T>& each) {
+      for_each_band(conv, adjoint, copies, true, [&](const simd::Band& band) {
+        simd::run(simd::DepthwiseBand<T>{band, from, taps, to, each});
+      });
     };
-    const T* taps = weights;
-    const std::array kept{repeat(taps, kernel_of(conv).cells()), repeat(finish.scale, 1),
-                          repeat(finish.bias, 1)};
-    for_each_band(conv, adjoint, copies, true, [&](const simd::Band& band) {
-      simd::run(simd::DepthwiseBand<T>{band, from, taps, to, finish});
-    });
+    if (copies == 1) return run(weights, finish);
+    run(repeated(weights, kernel_of(conv).cells(), conv.channels, copies).data(),
+        FinishAbreast<T>(finish, conv.channels, copies));
   };
 }
 
@@ -168,7 +163,6 @@ Pass<T> pass_of(const Tensor& kernel, bool adjoint) {
 
 template <class T>
 double Depthwise<T>::cycles(const Geometry& conv) {
-  if (!is_depthwise(conv)) return never;
   return product_cycles<T>(output_of(conv).cells(), kernel_of(conv).cells(), conv.channels);
 }
 

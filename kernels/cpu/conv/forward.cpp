@@ -8,19 +8,6 @@
 namespace spool::kernels::cpu {
 namespace {
 
-template <class T>
-bool takes_winograd(const Conv& conv, const Tensor& kernel) {
-  const double cycles = Winograd<T>::cycles(conv);
-  return cycles < never && cycles < PlainSums<T>::cycles(conv) && allows_winograd<T>(conv, kernel);
-}
-
-template <class T>
-Pass<T> forward_pass(const Geometry& conv, const Tensor& kernel, bool winograd) {
-  if (is_depthwise(conv)) return Depthwise<T>::forward(conv, kernel);
-  const auto direct = [&] { return PlainSums<T>::forward(conv, kernel); };
-  return winograd ? guarded<T>(Winograd<T>::forward(conv, kernel), false, direct) : direct();
-}
-
 /// Ties were restored within each strip of a sample, but a region of equal windows may span several strips.
 template <class T>
 void restore_ties_across_strips(const Conv& conv, const InputChunks<T>& input, T* y, const Finish<T>& finish,
@@ -58,8 +45,10 @@ ConvResult forward(const Conv& conv, const ConvInput& x, const Tensor& kernel, c
   }
 
   const InputChunks<T> input(x);
-  const bool winograd = takes_winograd<T>(conv, kernel);
-  const Pass<T> pass = forward_pass<T>(conv, kernel, winograd);
+  const PassChoice<T> plain = PlainSums<T>::forward(conv);
+  const bool winograd = Winograd<T>::cycles(conv) < plain.cycles && allows_winograd<T>(conv, kernel);
+  const auto direct = [&] { return plain.make(conv, kernel); };
+  const Pass<T> pass = winograd ? guarded<T>(Winograd<T>::forward(conv, kernel), false, direct) : direct();
   const Finish<T> finish{elements_of<T>(epilogue.scale), elements_of<T>(epilogue.bias),
                          elements_of<T>(epilogue.residual), activates && is_clamp(activation),
                          static_cast<T>(activation.limit)};

@@ -231,15 +231,27 @@ void multiply(const Multiplication<T>& task) {
 
 template <class T>
 void fold(const T* from, Index outer, Index size, Index inner, T* to) {
-  const Index run = size * inner;
-  const Index half = ceil_div(size, 2) * inner;
+  if (inner == 0) return;
+  if (size % 2 == 0) size *= std::exchange(outer, 1);
+  const Index half = ceil_div(size, 2);
+  const auto fold_part = [&](Index run, Index begin, Index end) {
+    const T* const first = from + (run * size + 2 * begin) * inner;
+    T* const pairs = to + (run * half + begin) * inner;
+    const Index rows = std::min(2 * end, size) - 2 * begin;
+    if (inner == 1) return simd::run(simd::PairNeighbours<T>{first, 1, rows, pairs});
+    simd::run(simd::PairRows<T>{first, first + inner, rows / 2, 2 * inner, inner, pairs});
+    if (rows % 2 == 1)
+      simd::run(
+          simd::PairRows<T>{first + (rows - 1) * inner, nullptr, 1, 0, inner, pairs + rows / 2 * inner});
+  };
   if (outer == 1) {
-    return for_blocks(half, 64, 16, [&](Index begin, Index end) {
-      simd::run(simd::Fold<T>{from + begin, 1, run - begin, half, end - begin, to + begin});
-    });
+    return for_blocks(half, ceil_div(64, inner), std::max<Index>(64, inner) / 4,
+                      [&](Index begin, Index end) { fold_part(0, begin, end); });
   }
-  parallel_for(outer, 4 + half / 4, [&](Index begin, Index end) {
-    simd::run(simd::Fold<T>{from + begin * run, end - begin, run, half, half, to + begin * half});
+  parallel_for(outer, 4 + half * inner / 4, [&](Index begin, Index end) {
+    if (inner == 1)
+      return simd::run(simd::PairNeighbours<T>{from + begin * size, end - begin, size, to + begin * half});
+    for (Index run = begin; run < end; ++run) fold_part(run, 0, half);
   });
 }
 

@@ -120,9 +120,9 @@ bool takes_pairs(Precision precision) {
   return std::is_same_v<T, float> && precision == Precision::bfloat16 && simd::target().has_bfloat16;
 }
 
-/// Halves an axis of `size`, between `outer` and `inner` elements, by making pairs of bfloat16; see
-/// simd::Fold. A product of two operands that are folded along its depth has half the depth, and the same
-/// sums.
+/// Halves an axis of `size`, between `outer` and `inner` elements, by making pairs of bfloat16 of its
+/// neighbours. An odd last one is paired with zero. A product of two operands that are folded along its depth
+/// has half the depth, and the same sums.
 template <class T>
 void fold(const T* from, Index outer, Index size, Index inner, T* to);
 

@@ -11,6 +11,9 @@
 
 namespace spool::kernels::cpu::simd {
 
+/// The upper half of a float32's bits.
+using Bfloat16 = std::uint16_t;
+
 /// Any of `Jobs`, in float32 or float64: one type, so that one dispatch table serves a whole file.
 template <template <class> class... Jobs>
 using AnyOf = std::variant<Jobs<float>..., Jobs<double>...>;

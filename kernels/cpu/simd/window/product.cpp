@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "spool/kernels/cpu/simd/window/product.cpp"
 #include <hwy/foreach_target.h>
 
+#include "spool/kernels/cpu/simd/bfloat16-inl.hpp"
 #include "spool/kernels/cpu/simd/window/finish-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -211,28 +212,34 @@ void execute(const Product<T>& job) {
   cover_panels<Plain>(job);
 }
 
+constexpr Index fetched_ahead = 1024;
+
 template <class T>
-void execute(const Fold<T> job) {
+void execute(const PairNeighbours<T> job) {
   if constexpr (std::is_same_v<T, float>) {
-    const hn::RebindToUnsigned<Tag<T>> words;
-    // To the nearest, and to even at a tie, in the upper half of each lane. A NaN could carry into the sign.
-    const auto rounded = [&](Vec<T> x) SPOOL_INLINE {
-      const auto bits = hn::BitCast(words, x);
-      const auto nearest =
-          bits + hn::Set(words, 0x7FFF) + hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
-      return hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)), hn::Set(words, 0x7FC00000), nearest);
-    };
-    const Index paired = std::clamp<Index>(job.size - job.half, 0, job.width);
     for (Index run = 0; run < job.count; ++run) {
       const T* const from = job.from + run * job.size;
+      auto* const to = reinterpret_cast<Bfloat16*>(job.to + run * ceil_div(job.size, 2));
+      for_each_vector<T>(job.size, [&](Index i, auto count) SPOOL_INLINE {
+        __builtin_prefetch(from + i + fetched_ahead);
+        store(load(from + i, count), to + i, count);
+      });
+      if (job.size % 2 == 1) to[job.size] = 0;
+    }
+  }
+}
+
+template <class T>
+void execute(const PairRows<T> job) {
+  if constexpr (std::is_same_v<T, float>) {
+    for (Index row = 0; row < job.count; ++row) {
       for_each_vector<T>(job.width, [&](Index i, auto count) SPOOL_INLINE {
-        for (const Index at : {i, job.half + i}) __builtin_prefetch(from + at + 1024);
-        const Vec<T> second = i + count <= paired ? load(from + job.half + i, count)
-                              : i < paired        ? load(from + job.half + i, paired - i)
-                                                  : splat(T{0});
-        const auto pairs = hn::Or(hn::ShiftRight<16>(rounded(load(from + i, count))),
-                                  hn::And(rounded(second), hn::Set(words, upper_half)));
-        store(hn::BitCast(Tag<T>(), pairs), job.to + run * job.half + i, count);
+        const auto read = [&](const T* from) SPOOL_INLINE {
+          __builtin_prefetch(from + row * job.step + i + fetched_ahead);
+          return load(from + row * job.step + i, count);
+        };
+        const Vec<T> pairs = begin_pairs(read(job.first));
+        store(job.second ? end_pairs(pairs, read(job.second)) : pairs, job.to + row * job.width + i, count);
       });
     }
   }

@@ -59,19 +59,29 @@ struct Pack {
   Index panel_step;
 };
 
-/// Folds each of `count` runs of `size` elements in two. Element i of a run's `half` results is a pair of
-/// bfloat16: the roundings of its elements i and `half + i`, or a zero past its end. Only for float32.
+// Two ways to make pairs of bfloat16, each in the room of one float32. They are only for float32.
+
+/// Pairs the neighbours in each of `count` runs of `size` elements. An odd last one is paired with zero.
 template <class T>
-struct Fold {
+struct PairNeighbours {
   const T* from;
   Index count;
   Index size;
-  Index half;
-  Index width;  ///< of the results in a run, how many to make
   T* to;
 };
 
-using ProductJob = AnyOf<Product, Pack, Fold>;
+/// Pairs each of `width` elements with its like in a second row, for `count` such couples of rows.
+template <class T>
+struct PairRows {
+  const T* first;
+  const T* second;  ///< null for zeros
+  Index count;
+  Index step;  ///< from one couple to the next
+  Index width;
+  T* to;
+};
+
+using ProductJob = AnyOf<Product, Pack, PairNeighbours, PairRows>;
 void run(const ProductJob& job);
 
 }  // namespace spool::kernels::cpu::simd

@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "spool/kernels/cpu/simd/window/winograd.cpp"
 #include <hwy/foreach_target.h>
 
+#include "spool/kernels/cpu/simd/bfloat16-inl.hpp"
 #include "spool/kernels/cpu/simd/window/finish-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -59,12 +60,37 @@ HWY_INLINE void gather(const V (&at)[points], V (&y)[Size]) {
   }
 }
 
+/// How a vector goes into a plane: as it is, or rounded to bfloat16 in one of three ways.
+enum class Form { whole, neighbours, first_halves, second_halves };
+
+/// Stores the values `step` apart. `Form::neighbours` leaves out `lead` halves at each place.
+template <class T>
+HWY_INLINE void store_line(const Vec<T> (&values)[points], T* to, Index step, Form form, Index lead = 0) {
+  const auto for_each = [&](const auto& put) SPOOL_INLINE {
+    SPOOL_UNROLL(i, points) {
+      put(values[i]);
+      asm("" : "+r"(to += step));  // or the compiler keeps a table of the offsets in memory
+    }
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    if (form == Form::neighbours)
+      return for_each([&](Vec<T> x) SPOOL_INLINE { store(x, reinterpret_cast<Bfloat16*>(to) + lead); });
+    if (form == Form::first_halves)
+      return for_each([&](Vec<T> x) SPOOL_INLINE { store(begin_pairs(x), to); });
+    if (form == Form::second_halves)
+      return for_each([&](Vec<T> x) SPOOL_INLINE { store(end_pairs(load(to), x), to); });
+  }
+  for_each([&](Vec<T> x) SPOOL_INLINE { store(x, to); });
+}
+
 template <int Size, bool Square, class T>
 void transform(const ToPlanes<T> job) {
   constexpr int height = Square ? Size : 1;
   constexpr int spread_height = Square ? points : 1;
   const Tiles& all = job.tiles;
   T* planes = job.planes;
+  const int halving = all.pairing == Pairing::channels ? 1 : 0;
+  Form form = halving ? Form::neighbours : all.pairing == Pairing::tiles ? Form::first_halves : Form::whole;
   for (const Tile tile : all.tiles) {
     const T* rows[height];
     SPOOL_UNROLL(row, height) {
@@ -93,15 +119,17 @@ void transform(const ToPlanes<T> job) {
           half[0][column] = cells[0];
         }
       }
-      T* to = planes + all.offset_of(channel);
+      T* to = planes + all.offset_of(channel >> halving);
       for (const auto& line : half) {
         Vec<T> values[points];
         spread(line, values);
-        SPOOL_UNROLL(column, points) store(values[column], to + column * all.plane_step);
+        store_line(values, to, all.plane_step, form, channel % 2);
         to += points * all.plane_step;
       }
     });
-    planes += all.tile_step;
+    if (form != Form::first_halves) planes += all.tile_step;
+    if (all.pairing == Pairing::tiles)
+      form = form == Form::first_halves ? Form::second_halves : Form::first_halves;
   }
 }
 
@@ -215,24 +243,26 @@ HWY_INLINE void separably(const Line& line, const Read& read, const Write& write
   SPOOL_UNROLL(row, Square ? To : 1) {
     Vec<T> to[To];
     line(half[row], to);
-    SPOOL_UNROLL(column, To) write(to[column]);
+    write(to);
   }
 }
 
 template <int Size, bool Square, class T>
 void transform(const KernelToPlanes<T> job) {
   const KernelPlanes& all = job.layout;
-  for (Index row = 0; row < all.rows; ++row) {
+  const int halving = job.pairs ? 1 : 0;
+  for (Index row = 0; row < all.rows << halving; ++row) {
+    const Form form = !job.pairs ? Form::whole : row % 2 == 0 ? Form::first_halves : Form::second_halves;
     for (Index column = 0; column < all.columns; column += lanes<T>) {
       const T* from = job.taps + row * (Square ? Size * Size : Size) * all.row_step + column;
-      T* to = job.planes + row * all.row_step + column;
-      separably<T, Size, points, Square>(
-          [](auto& taps, auto& at) SPOOL_INLINE { spread_taps(taps, at); },
-          [&](int tap) SPOOL_INLINE { return load(from + tap * all.row_step); },
-          [&](Vec<T> value) SPOOL_INLINE {
-            store(value, to);
-            asm("" : "+r"(to += all.plane_step));  // or the compiler keeps a table of the offsets in memory
-          });
+      T* to = job.planes + (row >> halving) * all.row_step + column;
+      separably<T, Size, points, Square>([](auto& taps, auto& at) SPOOL_INLINE { spread_taps(taps, at); },
+                                         [&](int tap)
+                                             SPOOL_INLINE { return load(from + tap * all.row_step); },
+                                         [&](const auto& values) SPOOL_INLINE {
+                                           store_line(values, to, all.plane_step, form);
+                                           to += points * all.plane_step;
+                                         });
     }
   }
 }
@@ -244,13 +274,15 @@ void transform(const KernelFromPlanes<T> job) {
     for_each_vector<T>(all.columns, [&](Index column, auto count) SPOOL_INLINE {
       const T* from = job.planes + row * all.row_step + column;
       T* to = job.taps + row * job.row_step + column;
-      separably<T, points, Size, Square>([](auto& at, auto& taps) SPOOL_INLINE { gather_taps(at, taps); },
-                                         [&](int plane)
-                                             SPOOL_INLINE { return load(from + plane * all.plane_step); },
-                                         [&](Vec<T> value) SPOOL_INLINE {
-                                           store(job.accumulate ? load(to, count) + value : value, to, count);
-                                           to += job.tap_step;
-                                         });
+      separably<T, points, Size, Square>(
+          [](auto& at, auto& taps) SPOOL_INLINE { gather_taps(at, taps); },
+          [&](int plane) SPOOL_INLINE { return load(from + plane * all.plane_step); },
+          [&](const auto& taps) SPOOL_INLINE {
+            SPOOL_UNROLL(i, Size) {
+              store(job.accumulate ? load(to, count) + taps[i] : taps[i], to, count);
+              to += job.tap_step;
+            }
+          });
     });
   }
 }
@@ -281,6 +313,16 @@ void execute(const Magnitudes<T> job) {
   for (; first + job.group <= job.size; first += job.group)
     measure(first, std::integral_constant<Index, Magnitudes<T>::group>());
   if (first < job.size) measure(first, job.size - first);
+}
+
+template <class T>
+void execute(const AreFinite<T> job) {
+  Vec<T> marks = splat(T{0});  // x - x is zero, or else NaN, whose bits stay
+  for_each_vector<T>(job.size, [&](Index i, auto count) SPOOL_INLINE {
+    const Vec<T> x = load(job.x + i, count);
+    marks = hn::Or(marks, hn::Sub(x, x));
+  });
+  *job.result = hn::AllFalse(Tag<T>(), hn::IsNaN(marks));
 }
 
 template <class T>

@@ -28,6 +28,9 @@ struct Tile {
   std::int8_t end_column;
 };
 
+/// Which neighbours in a plane share one float32 as a pair of bfloat16, and so halve that axis.
+enum class Pairing { none, channels, tiles };
+
 /// The channels come in groups, each with planes of its own. Channel c of a group's tile i is at
 /// `i * tile_step + c` in each, with room for a last whole vector.
 struct Tiles {
@@ -42,6 +45,7 @@ struct Tiles {
   Index plane_step;
   int group_bits;   ///< a group has 2 to this power channels
   Index group_gap;  ///< the elements from one group to the next, less its channels
+  Pairing pairing;  ///< only for ToPlanes. With pairs of channels, a group counts pairs
 };
 
 /// Transforms input tiles, or tiles of the output's gradient. `zeros` is as long as a tile's row and a
@@ -81,6 +85,7 @@ struct KernelToPlanes {
   KernelPlanes layout;
   const T* taps;
   T* planes;
+  bool pairs;  ///< whether `taps` has twice the rows, whose neighbours make pairs of bfloat16
 };
 
 /// The adjoint, which gives element (tap, row, column) at `tap * tap_step + row * row_step + column`.
@@ -103,6 +108,13 @@ struct Magnitudes {
   T* greatest;
 };
 
+template <class T>
+struct AreFinite {
+  const T* x;
+  Index size;
+  bool* result;
+};
+
 /// Sets bit a of a cell's flags if all its channels equal those of the cell `lags[a]` before it, and the bit
 /// `zero` if all are zero. A lag of 0 is passed over.
 template <class T>
@@ -115,7 +127,8 @@ struct Repeats {
   std::uint8_t* flags;
 };
 
-using WinogradJob = AnyOf<ToPlanes, FromPlanes, KernelToPlanes, KernelFromPlanes, Magnitudes, Repeats>;
+using WinogradJob =
+    AnyOf<ToPlanes, FromPlanes, KernelToPlanes, KernelFromPlanes, Magnitudes, AreFinite, Repeats>;
 void run(const WinogradJob& job);
 
 }  // namespace spool::kernels::cpu::simd
