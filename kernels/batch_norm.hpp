@@ -2,6 +2,9 @@
 
 // Batch normalization over the last axis, fused with a residual sum and an activation. A back end meets only
 // the forms that its patterns list.
+//
+// A convolution in bfloat16 may hand its own back end's norm an `x` or a `dy` that is *folded*: each float32
+// holds two channels as bfloat16, so the last axis has half its size. Such a tensor never leaves a fused op.
 
 #include <span>
 #include <vector>

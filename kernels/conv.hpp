@@ -74,7 +74,7 @@ struct ActivationGradient {
 };
 
 struct ConvResult {
-  Tensor y{};
+  Tensor y{};  ///< in bfloat16 and with `moments`, it may be folded, to be the `x` of a Normalized
   Moments moments{};
   ActivationGradient backward{};  ///< filled if the epilogue asks for it
 };
@@ -93,7 +93,7 @@ struct ConvParts {
 };
 
 struct ConvGradients : ConvParts<Tensor> {
-  BatchNormGradient norm{};  ///< of a Normalized input, with `x` as its `dy`
+  BatchNormGradient norm{};  ///< of a Normalized input, with `x` as its `dy`. In bfloat16 it may be folded
   Tensor gate{};             ///< of a Gated input; `x` is then the gradient of the tensor behind the gate
 };
 

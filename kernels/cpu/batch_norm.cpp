@@ -40,7 +40,8 @@ template <class T>
 template <class Step>
 void NormalizedParts<T>::for_each_source(Index first, Index size, const Step& step) const {
   if (value_.joined.empty())
-    return step({0, first, 0, {size, rows_.period()}, value_.x.template data<T>() + first});
+    return step(
+        {0, first, 0, {size, rows_.period()}, stored_in<const T>(value_.x, rows_.channels()) + first});
   const Index first_cell = first / rows_.channels();
   const Index cells = size / rows_.channels();
   Index channel = 0;
@@ -67,7 +68,8 @@ void NormalizedParts<T>::for_each_piece(Index size, const Step& step) const {
 }
 
 template <class T>
-simd::Upstream<T> NormalizedParts<T>::upstream(const Source& source, const T* y, const T* dy) const {
+simd::Upstream<T> NormalizedParts<T>::upstream(const Source& source, const T* y,
+                                               simd::Stored<const T> dy) const {
   const Index c = source.channel;
   return {source.x, mean_ + c, finish_.at(0, c), offset_or_null(y, c), dy + c};
 }
@@ -95,25 +97,26 @@ void NormalizedParts<T>::write(Index first, Index size, const T* residual, T* y)
 
 template <class T>
 std::vector<double> NormalizedParts<T>::sums(Index first, Index size, const T* dy, const T* y,
-                                             T* passed) const {
+                                             simd::Stored<T> passed) const {
   const Pointwise& activation = value_.activation;
   return rows_.sum<T>(size, [&](Index start, simd::Rows block, T* sums, T* products) {
     Scratch<T> scratch;
     for_each_piece(block.size, [&](Index offset, Index count) {
       const Index at = start + offset;
       const T* from = dy + at;
-      T* to = offset_or_null(passed, at);
+      simd::Stored<T> to = passed + at;
       if (!is_clamp(activation)) {
         T* const saved = scratch.reserve(count);
         write_clamped(first + at, count, nullptr, saved);
         if (slope_from_output(activation)) simd::run(simd::Map<T>{activation, saved, saved, count});
-        simd::run(simd::MapGradient<T>{activation, saved, from, to, count});
-        from = std::exchange(to, nullptr);
+        T* const sloped = to.wide ? std::exchange(to.wide, nullptr) : saved;
+        simd::run(simd::MapGradient<T>{activation, saved, from, sloped, count});
+        from = sloped;
       }
       for_each_source(first + at, count, [&](const Source& source) {
         const Index c = source.channel;
         simd::run(simd::NormalizeSums<T>{source.rows, upstream(source, offset_or_null(y, at), from), sums + c,
-                                         products + c, offset_or_null(to, c)});
+                                         products + c, to + c});
       });
     });
   });
@@ -134,12 +137,12 @@ BatchNormGradient NormalizedParts<T>::gradient(const std::vector<double>& sums, 
 
 template <class T>
 InputGradientParts<T>::InputGradientParts(const BatchNormGradient& gradient)
-    : NormalizedParts<T>(gradient.value), dy_(gradient.dy.data<T>()) {
+    : NormalizedParts<T>(gradient.value), dy_(stored_in<const T>(gradient.dy, this->rows_.channels())) {
   // Through the batch's mean and variance, each input also moves every other output of its channel.
   const Normalized& value = gradient.value;
   if (!value.batch_statistics) return;
   const Index channels = this->rows_.channels();
-  const T share = static_cast<T>(channels) / static_cast<T>(gradient.dy.size());
+  const T share = static_cast<T>(channels) / static_cast<T>(value.shape().size());
   const T* beta = gradient.beta.data<T>();
   const T* gamma = gradient.gamma.data<T>();
   const T* inverse = value.norm.inverse_deviation.data<T>();
@@ -151,7 +154,8 @@ InputGradientParts<T>::InputGradientParts(const BatchNormGradient& gradient)
 }
 
 template <class T>
-void InputGradientParts<T>::write(const Source& source, const T* dy, const T* addend, T* dx) const {
+void InputGradientParts<T>::write(const Source& source, simd::Stored<const T> dy, const T* addend,
+                                  T* dx) const {
   const auto own = [&](const std::vector<T>& row) {
     return row.empty() ? nullptr : row.data() + source.channel;
   };
@@ -170,7 +174,8 @@ void InputGradientParts<T>::write(Index first, Index size, T* dx) const {
 template <class T>
 std::vector<Tensor> InputGradientParts<T>::whole(std::span<const Tensor> addends) const {
   const Normalized& value = this->value_;
-  std::vector<Tensor> dx{Tensor::uninitialized(value.x.shape(), dtype_of<T>)};
+  std::vector<Tensor> dx{
+      Tensor::uninitialized(value.joined.empty() ? value.shape() : value.x.shape(), dtype_of<T>)};
   for (const Tensor& x : value.joined) dx.push_back(Tensor::uninitialized(x.shape(), dtype_of<T>));
   this->rows_.for_each_part(value.shape().size(), [&](Index start, simd::Rows part) {
     this->for_each_piece(part.size, [&](Index offset, Index count) {

@@ -21,7 +21,7 @@ class NormalizedParts {
   /// A part's share of the sums that `gradient` takes. If a residual was added, `y` is the part's output.
   /// `passed`, which may be `dy`, receives the gradient of the activation's input. It may be null if the
   /// activation is a clamp.
-  std::vector<double> sums(Index first, Index size, const T* dy, const T* y, T* passed) const;
+  std::vector<double> sums(Index first, Index size, const T* dy, const T* y, simd::Stored<T> passed) const;
   /// `has_passed` says whether `dy` is what `passed` received.
   BatchNormGradient gradient(const std::vector<double>& sums, const Tensor& dy, bool has_passed) const;
 
@@ -32,7 +32,7 @@ class NormalizedParts {
     Index first;    ///< of its own elements
     Index channel;  ///< where it starts in a cell of the result
     simd::Rows rows;
-    const T* x;
+    simd::Stored<const T> x;
   };
   template <class Step>
   void for_each_source(Index first, Index size, const Step& step) const;
@@ -42,7 +42,7 @@ class NormalizedParts {
   void for_each_piece(Index size, const Step& step) const;
 
   /// `y` and `dy` are those of the part.
-  simd::Upstream<T> upstream(const Source& source, const T* y, const T* dy) const;
+  simd::Upstream<T> upstream(const Source& source, const T* y, simd::Stored<const T> dy) const;
 
   const Normalized& value_;
   ChannelRows rows_;
@@ -68,9 +68,9 @@ class InputGradientParts : NormalizedParts<T> {
 
  private:
   using typename NormalizedParts<T>::Source;
-  void write(const Source& source, const T* dy, const T* addend, T* dx) const;
+  void write(const Source& source, simd::Stored<const T> dy, const T* addend, T* dx) const;
 
-  const T* dy_;
+  simd::Stored<const T> dy_;
   std::vector<T> offset_;
   std::vector<T> slope_;
 };

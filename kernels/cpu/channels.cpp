@@ -48,7 +48,7 @@ std::vector<double> ChannelRows::sum(Index size,
 }
 
 template <class T>
-PartialMoments measure(const ChannelRows& rows, const T* x, Index size) {
+PartialMoments measure(const ChannelRows& rows, const T* x, Index size, simd::Bfloat16* rounded) {
   if (size == 0) return {};
   // Sums about a typical value keep the digits that sums about zero would cancel.
   const Index cells = size / rows.channels();
@@ -63,7 +63,8 @@ PartialMoments measure(const ChannelRows& rows, const T* x, Index size) {
   const std::vector<T> origin = rows.repeat(typical.data());
   const std::vector<double> sums =
       rows.sum<T>(size, [&](Index offset, simd::Rows block, T* first, T* second) {
-        simd::run(simd::ColumnSums<T>{block, x + offset, origin.data(), first, second});
+        simd::run(simd::ColumnSums<T>{block, x + offset, origin.data(), first, second,
+                                      offset_or_null(rounded, offset)});
       });
 
   PartialMoments result{static_cast<double>(cells), std::vector<double>(channels),
@@ -106,10 +107,10 @@ void add_channel_sums(const ChannelRows& rows, const T* x, Index size, T* sums) 
                  [](T sum, double total) { return static_cast<T>(sum + total); });
 }
 
-#define SPOOL_INSTANTIATE(T)                                               \
-  template std::vector<double> ChannelRows::sum(                           \
-      Index, const std::function<void(Index, simd::Rows, T*, T*)>&) const; \
-  template PartialMoments measure(const ChannelRows&, const T*, Index);    \
+#define SPOOL_INSTANTIATE(T)                                                             \
+  template std::vector<double> ChannelRows::sum(                                         \
+      Index, const std::function<void(Index, simd::Rows, T*, T*)>&) const;               \
+  template PartialMoments measure(const ChannelRows&, const T*, Index, simd::Bfloat16*); \
   template void add_channel_sums(const ChannelRows&, const T*, Index, T*);
 SPOOL_INSTANTIATE(float)
 SPOOL_INSTANTIATE(double)

@@ -6,9 +6,18 @@
 #include <vector>
 
 #include "spool/kernels/batch_norm.hpp"
+#include "spool/kernels/cpu/buffer.hpp"
 #include "spool/kernels/cpu/simd/channels.hpp"
 
 namespace spool::kernels::cpu {
+
+/// The elements of a value with that many channels. Its tensor may be folded, with half as many.
+template <class T>
+simd::Stored<T> stored_in(const Tensor& tensor, Index channels) {
+  T* const elements = elements_of<std::remove_const_t<T>>(tensor);
+  if (elements == nullptr || tensor.shape()[-1] == channels) return elements;
+  return {nullptr, reinterpret_cast<typename simd::Stored<T>::Narrow*>(elements)};
+}
 
 /// Views `channels` channels as rows that are wide enough for whole vectors, by taking several cells at once.
 class ChannelRows {
@@ -47,8 +56,9 @@ struct PartialMoments {
   std::vector<double> squared_deviations{};
 };
 
+/// If `rounded` is not null, it receives `x` as bfloat16, and the moments are those of that.
 template <class T>
-PartialMoments measure(const ChannelRows& rows, const T* x, Index size);
+PartialMoments measure(const ChannelRows& rows, const T* x, Index size, simd::Bfloat16* rounded = nullptr);
 
 Moments merge(const std::vector<PartialMoments>& parts, Index channels, DType dtype);
 

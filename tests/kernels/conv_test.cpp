@@ -172,16 +172,21 @@ TEST_CASE("in bfloat16, each pass gives the exact sums of the rounded factors") 
   }
 }
 
-TEST_CASE("in bfloat16, Winograd's gradients are within 2% of the exact ones, and its forward pass is exact") {
+TEST_CASE(
+    "in bfloat16, Winograd's gradients are within 2% of the exact ones, and its forward pass is exact") {
   const auto is_rounded = [](const Tensor& actual, const std::vector<double>& expected) {
     double errors = 0;
-    for (Index i = 0; i < actual.size(); ++i) errors += std::pow(actual.data<float>()[i] - expected.data()[i], 2);
-    const double error = std::sqrt(errors / std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0));
+    for (Index i = 0; i < actual.size(); ++i)
+      errors += std::pow(actual.data<float>()[i] - expected.data()[i], 2);
+    const double error =
+        std::sqrt(errors / std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0));
     return error > 0.001 && error < 0.02;
   };
   if (!simd::target().has_bfloat16) return;
-  for (Conv conv : {geometry({3, 19, 18, 7}, {3, 3, 7, 18}, {1, "same"}), geometry({2, 9, 8, 70}, {5, 5, 70, 66}), geometry({2, 45, 20}, {3, 20, 34}),
-        geometry({2, 3, 3, 10, 9}, {2, 3, 3, 9, 6}, {1, "same"}), geometry({1, 4, 4, 210}, {3, 3, 210, 214}, {1, "same"})}) {
+  for (Conv conv :
+       {geometry({3, 19, 18, 7}, {3, 3, 7, 18}, {1, "same"}), geometry({2, 9, 8, 70}, {5, 5, 70, 66}),
+        geometry({2, 45, 20}, {3, 20, 34}), geometry({2, 3, 3, 10, 9}, {2, 3, 3, 9, 6}, {1, "same"}),
+        geometry({1, 4, 4, 210}, {3, 3, 210, 214}, {1, "same"})}) {
     conv.precision = kernels::Precision::bfloat16;
     const Tensor x = noise(conv.input, 1);
     const Tensor kernel = noise(conv.kernel, 2);
@@ -191,7 +196,8 @@ TEST_CASE("in bfloat16, Winograd's gradients are within 2% of the exact ones, an
     Conv whole = conv;
     whole.batch = 64;  // for which a large kernel is worth square tiles
     CHECK(accurate(run_pass(Winograd<float>::forward(whole, kernel), conv, x, conv.output), expected.y));
-    CHECK(is_rounded(run_pass(Winograd<float>::input_gradient(whole, kernel), conv, dy, conv.input), expected.dx));
+    CHECK(is_rounded(run_pass(Winograd<float>::input_gradient(whole, kernel), conv, dy, conv.input),
+                     expected.dx));
     CHECK(is_rounded(run_pass(Winograd<float>::kernel_gradient(whole), conv, x, dy), expected.dkernel));
   }
 }

@@ -60,7 +60,7 @@ class GradientChunks {
   }
   /// A chunk's part of the tensor that the forward pass saved.
   Lookahead::Range saved(const Chunk& chunk) const {
-    return (saved_.size() == dy_.size() ? given(chunk) : chunk.y).in(saved_);
+    return (saved_.size() == dy_.size() ? given(chunk) : chunk.y).in(saved_, conv_.filters);
   }
 
   const ActivationGradient* epilogue;  ///< null if a batch norm followed instead
@@ -237,10 +237,13 @@ ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kerne
     if (!needed) return Tensor();
     return conv.batch > 0 ? Tensor::uninitialized(shape, dtype_of<T>) : Tensor::full(shape, 0, dtype_of<T>);
   };
-  ConvGradients result{
-      {make(wanted.x, conv.input), make(wanted.kernel, conv.kernel), make(wanted.bias, {conv.filters})}};
+  // Without the kernel's gradient, that of x is searched for NaN below.
+  const bool may_fold = wanted.x && wanted.kernel && std::holds_alternative<Normalized>(x);
+  ConvGradients result{{may_fold ? room_for_norm<T>(conv.input, conv.precision) : make(wanted.x, conv.input),
+                        make(wanted.kernel, conv.kernel), make(wanted.bias, {conv.filters})}};
   if (conv.batch == 0) return result;
 
+  const bool is_folded = stored_in<T>(result.x, conv.channels).narrow != nullptr;
   const InputChunks<T> input(x);
   const GradientChunks<T> source(conv, dy, prologue);
   const Method<T> method = cheapest_method<T>(conv, kernel, source, wanted, route);
@@ -255,6 +258,7 @@ ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kerne
   for_each_large(runs, [&](Index begin, Index end) {
     Scratch<T> x_scratch;
     Scratch<T> dy_scratch;
+    Scratch<T> dx_scratch;
     for (Index run = begin; run < end; ++run) {
       if (bias_sums[run]) std::fill_n(bias_sums[run], conv.filters, T{0});
       const Index first_chunk = chunks.count() * run / runs;
@@ -262,16 +266,17 @@ ConvGradients backward(const Conv& conv, const ConvInput& x, const Tensor& kerne
         const Chunk next = chunks.by_inputs(chunks.after(i));
         Lookahead ahead;
         input.announce(next.x, ahead);
-        for (const Lookahead::Range range :
-             {source.saved(next), source.given(next).in(dy), next.x.in(addend), next.x.in(result.x)})
+        for (const Lookahead::Range range : {source.saved(next), source.given(next).in(dy, conv.filters),
+                                             next.x.in(addend), next.x.in(result.x, conv.channels)})
           ahead.add(range);
         const Chunk by_outputs = chunks.by_outputs(i);
         const Chunk by_inputs = wanted.x ? chunks.by_inputs(i) : by_outputs;
-        T* dx = elements_of<T>(result.x, by_inputs.x.first);
+        T* dx =
+            is_folded ? dx_scratch.reserve(by_inputs.x.size) : elements_of<T>(result.x, by_inputs.x.first);
         method.run({by_outputs, by_inputs, wanted.kernel ? input.read(by_outputs.x, x_scratch) : nullptr,
                     dy_scratch, dx, kernel_sums[run], bias_sums[run], i > first_chunk});
         if (!wanted.x) continue;
-        input_sums.data()[i] = input.backward(by_inputs.x, dx);
+        input_sums.data()[i] = input.backward(by_inputs.x, dx, result.x);
         if (addend.defined()) add_to(dx, elements_of<T>(addend, by_inputs.x.first), by_inputs.x.size);
       }
     }

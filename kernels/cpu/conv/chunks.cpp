@@ -26,6 +26,12 @@ Lookahead::Range Extent::in(const Tensor& tensor) const {
                                 static_cast<std::size_t>(size * bytes));
 }
 
+Lookahead::Range Extent::in(const Tensor& tensor, Index channels) const {
+  if (!tensor.defined() || size == 0) return {};
+  const Index width = tensor.shape()[-1];
+  return Extent{first / channels * width, size / channels * width}.in(tensor);
+}
+
 Chunks::Chunks(const Geometry& conv, bool whole_samples) : conv_(conv) {
   if (!whole_samples && std::ranges::all_of(conv.window, is_pointwise)) {
     conv_.batch *= input_of(conv).cells();

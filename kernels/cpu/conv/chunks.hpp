@@ -16,6 +16,8 @@ struct Extent {
 
   /// That part of `tensor`, which may be undefined.
   Lookahead::Range in(const Tensor& tensor) const;
+  /// The same cells of a `tensor` that may be narrower than the value, which has `channels`.
+  Lookahead::Range in(const Tensor& tensor, Index channels) const;
 };
 
 /// Part of a convolution, which is a convolution itself.
@@ -49,6 +51,15 @@ class Chunks {
   std::size_t axis_ = 0;
   Index unit_ = 1;  // a strip has a multiple of this many outputs along the axis
 };
+
+/// Room for a value of this shape that only this back end's batch norm will read. Where the precision allows
+/// it and the value will not stay in the cache, it is folded along its channels.
+template <class T>
+Tensor room_for_norm(const Shape& shape, Precision precision) {
+  const bool folds = takes_pairs<T>(precision) && shape[-1] % 2 == 0 &&
+                     shape.size() * Index{sizeof(T)} > 2 * simd::target().cache_bytes;
+  return Tensor::uninitialized(folds ? shape.with(-1, shape[-1] / 2) : shape, dtype_of<T>);
+}
 
 /// Multiplications and additions, as the direct method counts them.
 inline double operations(const Geometry& conv) {

@@ -33,8 +33,14 @@ ConvResult forward(const Conv& conv, const ConvInput& x, const Tensor& kernel, c
   const auto& pool = epilogue.pool;
   const Pointwise& activation = epilogue.activation;
   const bool activates = activation.function != Function::identity;
-  ConvResult result{Tensor::uninitialized(pool ? pool->output : conv.output, dtype_of<T>)};
-  Tensor unpooled = pool ? Tensor() : result.y;
+  const PassChoice<T> plain = PlainSums<T>::forward(conv);
+  const bool winograd = Winograd<T>::cycles(conv) < plain.cycles && allows_winograd<T>(conv, kernel);
+  // Winograd's ties are restored in the result, and it seldom waits for memory.
+  const bool may_fold = epilogue.moments && !activates && !pool && !winograd && !reads_raw_signal(conv);
+  ConvResult result{
+      room_for_norm<T>(pool ? pool->output : conv.output, may_fold ? conv.precision : Precision::full)};
+  simd::Bfloat16* const rounded = stored_in<T>(result.y, conv.filters).narrow;
+  Tensor unpooled = pool || rounded ? Tensor() : result.y;
   if (epilogue.for_backward) {
     result.backward = {activation, activates ? result.y : Tensor(), pool};
     if (pool && pool->is_max) {
@@ -45,8 +51,6 @@ ConvResult forward(const Conv& conv, const ConvInput& x, const Tensor& kernel, c
   }
 
   const InputChunks<T> input(x);
-  const PassChoice<T> plain = PlainSums<T>::forward(conv);
-  const bool winograd = Winograd<T>::cycles(conv) < plain.cycles && allows_winograd<T>(conv, kernel);
   const auto direct = [&] { return plain.make(conv, kernel); };
   const Pass<T> pass = winograd ? guarded<T>(Winograd<T>::forward(conv, kernel), false, direct) : direct();
   const Finish<T> finish{elements_of<T>(epilogue.scale), elements_of<T>(epilogue.bias),
@@ -66,7 +70,7 @@ ConvResult forward(const Conv& conv, const ConvInput& x, const Tensor& kernel, c
       Lookahead ahead;
       input.announce(next.x, ahead);
       ahead.add(next.y.in(epilogue.residual));
-      ahead.add(next.y.in(unpooled));
+      ahead.add(rounded ? next.y.in(result.y, conv.filters) : next.y.in(unpooled));
       T* y = unpooled.defined() ? elements_of<T>(unpooled, chunk.y.first) : y_scratch.reserve(chunk.y.size);
       const T* from = input.read(chunk.x, x_scratch);
       pass(chunk.conv, from, y, finish.at(chunk.y.first));
@@ -77,7 +81,9 @@ ConvResult forward(const Conv& conv, const ConvInput& x, const Tensor& kernel, c
           simd::run(simd::Map<T>{activation, y + from, y + from, to - from});
         });
       }
-      if (epilogue.moments) moments.data()[i] = measure(ChannelRows(conv.filters), y, chunk.y.size);
+      if (epilogue.moments)
+        moments.data()[i] =
+            measure(ChannelRows(conv.filters), y, chunk.y.size, offset_or_null(rounded, chunk.y.first));
       if (pool) {
         const Index offset = chunk.y.first / output_of(conv).size() * pool->output.slice(1).size();
         pool_samples(*pool, y, chunk.conv.batch, elements_of<T>(result.y, offset),

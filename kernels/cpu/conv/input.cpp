@@ -46,18 +46,22 @@ void InputChunks<T>::announce(Extent extent, Lookahead& ahead) const {
   if (!normalized_) return ahead.add(extent.in(stored(input_)));
   const auto& value = std::get<Normalized>(input_);
   const Index channels = value.norm.mean.size();
-  const auto add = [&](const Tensor& x) {
-    ahead.add(Extent{extent.first / channels * x.shape()[-1], extent.size / channels * x.shape()[-1]}.in(x));
-  };
-  add(value.x);
-  std::ranges::for_each(value.joined, add);
+  ahead.add(extent.in(value.x, channels));
+  for (const Tensor& x : value.joined) ahead.add(extent.in(x, channels));
 }
 
 template <class T>
-std::vector<double> InputChunks<T>::backward(Extent extent, T* dx) const {
+bool InputChunks<T>::passes_early(const Tensor& dx) const {
+  const auto& value = std::get<Normalized>(input_);
+  return !is_clamp(value.activation) || dx.shape()[-1] != value.norm.mean.size();
+}
+
+template <class T>
+std::vector<double> InputChunks<T>::backward(Extent extent, T* dx, const Tensor& result) const {
   if (normalized_) {
-    const bool passes = !is_clamp(std::get<Normalized>(input_).activation);
-    return normalized_->sums(extent.first, extent.size, dx, nullptr, passes ? dx : nullptr);
+    const simd::Stored<T> passed = stored_in<T>(result, std::get<Normalized>(input_).norm.mean.size());
+    return normalized_->sums(extent.first, extent.size, dx, nullptr,
+                             passes_early(result) ? passed + extent.first : nullptr);
   }
   std::vector<double> products;  // for each sample and channel
   if (!gated_) return products;
@@ -89,8 +93,7 @@ void InputChunks<T>::conclude(const Chunks& chunks, const std::vector<std::vecto
     std::transform(share.begin(), share.end(), to, to, std::plus());
   }
   if (gated_) result.gate = Tensor(gated_->gate.shape(), std::vector<T>(sums.begin(), sums.end()));
-  if (normalized_)
-    result.norm = normalized_->gradient(sums, result.x, !is_clamp(std::get<Normalized>(input_).activation));
+  if (normalized_) result.norm = normalized_->gradient(sums, result.x, passes_early(result.x));
 }
 
 template class InputChunks<float>;

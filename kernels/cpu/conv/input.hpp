@@ -19,13 +19,15 @@ class InputChunks {
   void announce(Extent extent, Lookahead& ahead) const;
 
   /// Takes `dx`, the gradient of what was read, back as far as one chunk can. Returns its share of the sums
-  /// that need all chunks.
-  std::vector<double> backward(Extent extent, T* dx) const;
+  /// that need all chunks. `dx` is part of `result`, unless that is folded, and then it is stored there.
+  std::vector<double> backward(Extent extent, T* dx, const Tensor& result) const;
   /// Completes `result` from the shares of all the chunks.
   void conclude(const Chunks& chunks, const std::vector<std::vector<double>>& shares,
                 ConvGradients& result) const;
 
  private:
+  /// Whether `backward` leaves the gradient of a norm's output in `dx`, and not that of its activation's.
+  bool passes_early(const Tensor& dx) const;
   /// Calls `step(offset, size, gate)` for the part of the extent in each sample.
   template <class Step>
   void for_each_sample(Extent extent, const Step& step) const;

@@ -1,4 +1,5 @@
-// Vectors of float32 on their way to and from bfloat16. On AVX-512 this runs only where Target::has_bfloat16.
+// Vectors of float32 on their way to and from bfloat16. On AVX-512, rounding runs only where
+// Target::has_bfloat16.
 #if defined(SPOOL_SIMD_BFLOAT16_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_SIMD_BFLOAT16_INL
 #undef SPOOL_SIMD_BFLOAT16_INL
@@ -32,10 +33,21 @@ HWY_INLINE hn::Vec<Halves> rounded(Vec<float> x) {
 #endif
 }
 
+HWY_INLINE Vec<float> widened(hn::Vec<Halves> x) {
+  return hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), x)));
+}
+
 template <class Count = Whole<float>>
-HWY_INLINE void store(Vec<float> value, Bfloat16* to, Count count = {}) {
-  if (count == lanes<float>) return hn::StoreU(rounded(value), Halves(), to);
-  store_part(Halves(), rounded(value), to, count);
+HWY_INLINE Vec<float> load_widened(const Bfloat16* from, Count count = {}) {
+  return widened(count == lanes<float> ? hn::LoadU(Halves(), from) : load_part(Halves(), from, count));
+}
+
+/// Returns what it stored.
+template <class Count = Whole<float>>
+HWY_INLINE Vec<float> store_rounded(Vec<float> value, Bfloat16* to, Count count = {}) {
+  const auto halves = rounded(value);
+  count == lanes<float> ? hn::StoreU(halves, Halves(), to) : store_part(Halves(), halves, to, count);
+  return widened(halves);
 }
 
 /// Pairs whose first halves are `value`, and whose second halves are zero.
@@ -45,7 +57,7 @@ HWY_INLINE Vec<float> begin_pairs(Vec<float> value) {
 
 /// Those pairs with `value` as their second halves.
 HWY_INLINE Vec<float> end_pairs(Vec<float> pairs, Vec<float> value) {
-  return hn::Or(pairs, hn::BitCast(Tag<float>(), hn::ShiftLeft<16>(hn::PromoteTo(Words(), rounded(value)))));
+  return hn::Or(pairs, widened(rounded(value)));
 }
 
 }  // namespace spool::kernels::cpu::simd::HWY_NAMESPACE

@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "spool/kernels/cpu/simd/channels.cpp"
 #include <hwy/foreach_target.h>
 
+#include "spool/kernels/cpu/simd/bfloat16-inl.hpp"
 #include "spool/kernels/cpu/simd/window/finish-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -41,13 +42,39 @@ HWY_INLINE void for_each_band(Rows rows, const Step& step) {
 
 /// Fetches the rows of a later band in their order in memory, which a band's own order hides from the
 /// processor.
-template <class T, int Height>
-HWY_INLINE void fetch_ahead(const T* values, const Index (&rows)[Height], Index column) {
-  constexpr Index distance = 4096 / sizeof(T);
-  const T* const later = values + rows[Height - 1] + distance + column * Height;
+template <class T, class Element, int Height>
+HWY_INLINE void fetch_ahead(const Element* values, const Index (&rows)[Height], Index column) {
+  constexpr Index distance = 4096 / sizeof(Element);
+  const Element* const later = values + rows[Height - 1] + distance + column * Height;
   SPOOL_UNROLL(i, Height) {
-    if (i * HWY_MAX_BYTES % 64 == 0) __builtin_prefetch(later + i * lanes<T>);
+    if (i * lanes<T> * sizeof(Element) % 64 == 0) __builtin_prefetch(later + i * lanes<T>);
   }
+}
+
+template <class T, int Height, class Count>
+HWY_INLINE void load_band(Stored<const T> from, const Index (&rows)[Height], Index column, Count count,
+                          Vec<T> (&values)[Height]) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (from.narrow) {
+      fetch_ahead<T>(from.narrow, rows, column);
+      SPOOL_UNROLL(i, Height) values[i] = load_widened(from.narrow + rows[i] + column, count);
+      return;
+    }
+  }
+  fetch_ahead<T>(from.wide, rows, column);
+  SPOOL_UNROLL(i, Height) values[i] = load(from.wide + rows[i] + column, count);
+}
+
+/// Leaves in `values` what it stored, so that sums of them agree with later passes.
+template <class T, int Height, class Count>
+HWY_INLINE void store_band(Stored<T> to, const Index (&rows)[Height], Index column, Count count,
+                           Vec<T> (&values)[Height]) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (to.narrow)
+      SPOOL_UNROLL(i, Height) values[i] = store_rounded(values[i], to.narrow + rows[i] + column, count);
+  }
+  if (to.wide)
+    SPOOL_UNROLL(i, Height) store(values[i], to.wide + rows[i] + column, count);
 }
 
 template <class T, class Count>
@@ -62,8 +89,11 @@ void execute(const ColumnSums<T> job) {
                      const Vec<T> origin = job.squares ? load(job.origin + column, count) : splat(T{0});
                      Vec<T> sum = splat(T{0});
                      Vec<T> square = sum;
+                     Vec<T> values[Height];
+                     SPOOL_UNROLL(i, Height) values[i] = load(job.x + band.x[i] + column, count);
+                     store_band<T>({nullptr, job.rounded}, band.x, column, count, values);
                      SPOOL_UNROLL(i, Height) {
-                       const Vec<T> value = load(job.x + band.x[i] + column, count) - origin;
+                       const Vec<T> value = values[i] - origin;
                        sum += value;
                        square = hn::MulAdd(value, value, square);
                      }
@@ -77,66 +107,68 @@ void execute(const Normalize<T> job) {
   for_each_band<T>(job.rows,
                    [&]<int Height>(const Band<Height>& band, Index column, auto count) SPOOL_INLINE {
                      const Vec<T> mean = load(job.mean + column, count);
-                     fetch_ahead(job.x, band.x, column);
-                     if (job.finish.residual) fetch_ahead(job.finish.residual, band.y, column);
+                     if (job.finish.residual) fetch_ahead<T>(job.finish.residual, band.y, column);
                      Vec<T> values[Height];
-                     SPOOL_UNROLL(i, Height) values[i] = load(job.x + band.x[i] + column, count) - mean;
+                     load_band(job.x, band.x, column, count, values);
+                     SPOOL_UNROLL(i, Height) values[i] -= mean;
                      finish_and_store(job.finish, values, job.y, band.y, column, count);
                    });
 }
 
-/// Calls `step(i, g, x - mean)` for each row i of a band.
-template <class T, int Height, class Count, class Step>
-HWY_INLINE void for_each_gradient(const Upstream<T>& from, const Band<Height>& band, Index column,
-                                  Count count, const Step& step) {
-  fetch_ahead(from.x, band.x, column);
-  fetch_ahead(from.dy, band.y, column);
-  if (from.y) fetch_ahead(from.y, band.y, column);
+/// Gives g and x - mean for each row of a band.
+template <class T, int Height, class Count>
+HWY_INLINE void load_upstream(const Upstream<T>& from, const Band<Height>& band, Index column, Count count,
+                              Vec<T> (&g)[Height], Vec<T> (&centred)[Height]) {
+  load_band(from.x, band.x, column, count, centred);
+  load_band(from.dy, band.y, column, count, g);
   const Vec<T> mean = load(from.mean + column, count);
+  SPOOL_UNROLL(i, Height) centred[i] -= mean;
+  if (!from.finish.relu) return;
+  if (from.y) fetch_ahead<T>(from.y, band.y, column);
   const Vec<T> scale = load(from.finish.scale + column, count);
   const Vec<T> bias = load(from.finish.bias + column, count);
   SPOOL_UNROLL(i, Height) {
-    const Index offset = band.y[i] + column;
-    const Vec<T> centred = load(from.x + band.x[i] + column, count) - mean;
-    Vec<T> gradient = load(from.dy + offset, count);
-    if (from.finish.relu) {
-      const Vec<T> y = from.y ? load(from.y + offset, count) : hn::MulAdd(centred, scale, bias);
-      gradient = hn::IfThenElseZero(hn::And(y > splat(T{0}), y < splat(from.finish.limit)), gradient);
-    }
-    step(i, gradient, centred);
+    const Vec<T> y = from.y ? load(from.y + band.y[i] + column, count) : hn::MulAdd(centred[i], scale, bias);
+    g[i] = hn::IfThenElseZero(hn::And(y > splat(T{0}), y < splat(from.finish.limit)), g[i]);
   }
 }
 
 template <class T>
 void execute(const NormalizeSums<T> job) {
-  for_each_band<T>(job.rows, [&]<int Height>(const Band<Height>& band, Index column,
-                                             auto count) SPOOL_INLINE {
-    Vec<T> sum = splat(T{0});
-    Vec<T> product = sum;
-    for_each_gradient(job.upstream, band, column, count, [&](int i, Vec<T> g, Vec<T> centred) SPOOL_INLINE {
-      sum += g;
-      product = hn::MulAdd(g, centred, product);
-      if (job.passed) store(g, job.passed + band.y[i] + column, count);
-    });
-    add_to(job.sums + column, sum, count);
-    add_to(job.products + column, product, count);
-  });
+  for_each_band<T>(job.rows,
+                   [&]<int Height>(const Band<Height>& band, Index column, auto count) SPOOL_INLINE {
+                     Vec<T> g[Height];
+                     Vec<T> centred[Height];
+                     load_upstream(job.upstream, band, column, count, g, centred);
+                     store_band(job.passed, band.y, column, count, g);
+                     Vec<T> sum = splat(T{0});
+                     Vec<T> product = sum;
+                     SPOOL_UNROLL(i, Height) {
+                       sum += g[i];
+                       product = hn::MulAdd(g[i], centred[i], product);
+                     }
+                     add_to(job.sums + column, sum, count);
+                     add_to(job.products + column, product, count);
+                   });
 }
 
 template <class T>
 void execute(const NormalizeGradient<T> job) {
-  for_each_band<T>(job.rows, [&]<int Height>(const Band<Height>& band, Index column,
-                                             auto count) SPOOL_INLINE {
-    if (job.addend) fetch_ahead(job.addend, band.x, column);
-    const Vec<T> offset = job.slope ? load(job.offset + column, count) : splat(T{0});
-    const Vec<T> slope = job.slope ? load(job.slope + column, count) : offset;
-    const Vec<T> scale = load(job.upstream.finish.scale + column, count);
-    for_each_gradient(job.upstream, band, column, count, [&](int i, Vec<T> g, Vec<T> centred) SPOOL_INLINE {
-      const Index at = band.x[i] + column;
-      const Vec<T> dx = (job.slope ? hn::NegMulAdd(centred, slope, g - offset) : g) * scale;
-      store(job.addend ? dx + load(job.addend + at, count) : dx, job.dx + at, count);
-    });
-  });
+  for_each_band<T>(
+      job.rows, [&]<int Height>(const Band<Height>& band, Index column, auto count) SPOOL_INLINE {
+        if (job.addend) fetch_ahead<T>(job.addend, band.x, column);
+        const Vec<T> offset = job.slope ? load(job.offset + column, count) : splat(T{0});
+        const Vec<T> slope = job.slope ? load(job.slope + column, count) : offset;
+        const Vec<T> scale = load(job.upstream.finish.scale + column, count);
+        Vec<T> g[Height];
+        Vec<T> centred[Height];
+        load_upstream(job.upstream, band, column, count, g, centred);
+        SPOOL_UNROLL(i, Height) {
+          const Index at = band.x[i] + column;
+          const Vec<T> dx = (job.slope ? hn::NegMulAdd(centred[i], slope, g[i] - offset) : g[i]) * scale;
+          store(job.addend ? dx + load(job.addend + at, count) : dx, job.dx + at, count);
+        }
+      });
 }
 
 }  // namespace

@@ -8,6 +8,20 @@
 
 namespace spool::kernels::cpu::simd {
 
+/// Points to elements that are stored as `T`, which may be const, or else as bfloat16. Or it is null.
+template <class T>
+struct Stored {
+  using Narrow = std::conditional_t<std::is_const_v<T>, const Bfloat16, Bfloat16>;
+
+  Stored(T* wide = nullptr, Narrow* narrow = nullptr) : wide(wide), narrow(narrow) {}
+  Stored operator+(Index offset) const {
+    return {wide ? wide + offset : nullptr, narrow ? narrow + offset : nullptr};
+  }
+
+  T* wide;
+  Narrow* narrow;
+};
+
 /// The rows of `x`, and of its gradient.
 struct Rows {
   Index size;
@@ -23,13 +37,14 @@ struct ColumnSums {
   const T* origin;
   T* sums;
   T* squares;
+  Bfloat16* rounded = nullptr;  ///< if not null, `x` is rounded first, and stored here
 };
 
 /// y = finish(x - mean)
 template <class T>
 struct Normalize {
   Rows rows;
-  const T* x;
+  Stored<const T> x;
   const T* mean;
   Finish<T> finish;
   T* y;
@@ -39,11 +54,11 @@ struct Normalize {
 /// where that was; if it is null, it is recomputed from `x`.
 template <class T>
 struct Upstream {
-  const T* x;
+  Stored<const T> x;
   const T* mean;
   Finish<T> finish;
   const T* y;
-  const T* dy;
+  Stored<const T> dy;
 };
 
 /// sums += g, products += g * (x - mean), and `passed`, if not null, gets g.
@@ -53,7 +68,7 @@ struct NormalizeSums {
   Upstream<T> upstream;
   T* sums;
   T* products;
-  T* passed;
+  Stored<T> passed;
 };
 
 /// dx = (g - offset - (x - mean) * slope) * scale + addend. The first two may be null together, and so may

@@ -28,7 +28,10 @@ HWY_INLINE void slide(const Band& band, const TapGroup& group, const T* x, Index
     const T* cell = x + group.line + start * band.channels;
     SPOOL_UNROLL(i, cells) {
       if ((middle_is_inside && i >= edge && i + edge < cells) || is_inside(i)) [[likely]] {
-        const Vec<T> value = load(cell, count);
+        Vec<T> value = load(cell, count);
+#if HWY_ARCH_X86 && HWY_MAX_BYTES >= 32
+        if (Taps > 1) asm("" : "+v"(value.raw));  // or the compiler loads it again for each tap
+#endif
         SPOOL_UNROLL(t, Taps) {
           if (i >= t && (i - t) % Apart == 0 && (i - t) / Apart < Tile) use((i - t) / Apart, t, value);
         }

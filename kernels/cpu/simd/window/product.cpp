@@ -222,7 +222,7 @@ void execute(const PairNeighbours<T> job) {
       auto* const to = reinterpret_cast<Bfloat16*>(job.to + run * ceil_div(job.size, 2));
       for_each_vector<T>(job.size, [&](Index i, auto count) SPOOL_INLINE {
         __builtin_prefetch(from + i + fetched_ahead);
-        store(load(from + i, count), to + i, count);
+        store_rounded(load(from + i, count), to + i, count);
       });
       if (job.size % 2 == 1) to[job.size] = 0;
     }

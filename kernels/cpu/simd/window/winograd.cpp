@@ -74,7 +74,8 @@ HWY_INLINE void store_line(const Vec<T> (&values)[points], T* to, Index step, Fo
   };
   if constexpr (std::is_same_v<T, float>) {
     if (form == Form::neighbours)
-      return for_each([&](Vec<T> x) SPOOL_INLINE { store(x, reinterpret_cast<Bfloat16*>(to) + lead); });
+      return for_each([&](Vec<T> x)
+                          SPOOL_INLINE { store_rounded(x, reinterpret_cast<Bfloat16*>(to) + lead); });
     if (form == Form::first_halves)
       return for_each([&](Vec<T> x) SPOOL_INLINE { store(begin_pairs(x), to); });
     if (form == Form::second_halves)
