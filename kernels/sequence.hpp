@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "spool/kernels/precision.hpp"
 #include "spool/tensor/tensor.hpp"
 
 namespace spool::kernels {
@@ -58,6 +59,7 @@ struct Scoring {
   double scale = 1;
   bool is_causal = false;      ///< query i sees keys 0 to i
   bool zero_if_blind = false;  ///< a query that sees no key gives zeros, and not the mean of the values
+  Precision precision = Precision::full;  ///< the op sets this from the PrecisionScope
 };
 
 struct AttentionGradients {

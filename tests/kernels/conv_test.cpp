@@ -6,6 +6,7 @@
 
 #include "spool/autograd/ops/window/geometry.hpp"
 #include "spool/autograd/variable.hpp"
+#include "spool/kernels/cpu/batch_norm.hpp"
 #include "spool/kernels/cpu/conv/algorithms.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "spool/kernels/threads.hpp"
@@ -200,6 +201,30 @@ TEST_CASE(
                      expected.dx));
     CHECK(is_rounded(run_pass(Winograd<float>::kernel_gradient(whole), conv, x, dy), expected.dkernel));
   }
+}
+
+TEST_CASE("a batch norm reads and writes folded values as their roundings") {
+  const Tensor x = noise({9, 70}, 1);
+  const Tensor dy = noise({9, 70}, 2);
+  const kernels::Normalized wide{as_bfloat16(x),
+                                 kernels::normalizer(kernels::moments(as_bfloat16(x)), {}, {}, 1e-3),
+                                 {kernels::Function::relu},
+                                 true};
+  for_each_rounding_target([&] {
+    kernels::Normalized narrow = wide;
+    narrow.x = Tensor::uninitialized({9, 35}, DType::float32);
+    const PartialMoments measured =
+        measure(ChannelRows(70), x.data<float>(), x.size(), stored_in<float>(narrow.x, 70).narrow);
+    CHECK(accurate(wide.norm.mean, measured.mean));
+    CHECK(close(kernels::normalize(narrow), kernels::normalize(wide), 0));
+
+    const Tensor passed = Tensor::uninitialized({9, 35}, DType::float32);
+    const NormalizedParts<float> parts(narrow);
+    const std::vector<double> sums =
+        parts.sums(0, x.size(), dy.data<float>(), nullptr, stored_in<float>(passed, 70));
+    CHECK(close(kernels::input_gradient(parts.gradient(sums, passed, true))[0],
+                kernels::input_gradient(kernels::normalize_backward(wide, {}, as_bfloat16(dy)))[0], 0));
+  });
 }
 
 TEST_CASE("rounding to bfloat16 goes to even at a tie, and keeps infinity and NaN") {

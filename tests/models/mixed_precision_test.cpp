@@ -1,10 +1,12 @@
 #include "spool/layers/mixed_precision.hpp"
 
 #include "spool/autograd/ops.hpp"
+#include "spool/autograd/ops/sequence/attention.hpp"
 #include "spool/kernels/cpu/simd/target.hpp"
 #include "spool/kernels/threads.hpp"
 #include "spool/layers/convolution.hpp"
 #include "spool/layers/core.hpp"
+#include "spool/layers/normalization.hpp"
 #include "spool/models/model.hpp"
 #include "support/oracle.hpp"
 #include "support/scratch.hpp"
@@ -30,6 +32,13 @@ std::vector<double> exact_product(const Tensor& a, const Tensor& b) {
       sum += double{left[i / columns * depth + k]} * right[k * columns + i % columns];
   }
   return sums;
+}
+
+/// Whether `actual` differs from `exact` as roundings to bfloat16 make it, by at most `bound` of its norm.
+bool is_rounding_of(const Tensor& actual, const Tensor& exact, double bound) {
+  if (actual.shape() != exact.shape()) return false;
+  const double error = ops::sqrt(ops::sum(ops::square(actual - exact)) / ops::sum(ops::square(exact))).item();
+  return kernels::cpu::simd::target().has_bfloat16 ? error > 1e-4 && error < bound : error == 0;
 }
 
 class Projection : public LayerBase {
@@ -67,6 +76,64 @@ TEST_CASE("mixed_bfloat16 rounds the factors of a layer's product and of its gra
   }
 }
 
+TEST_CASE("attention in bfloat16 is within 1% of float32's, and so are its gradients") {
+  const std::vector<Tensor> in{noise({1, 201, 2, 33}, 1), noise({1, 203, 2, 33}, 2),
+                               noise({1, 203, 2, 35}, 3)};
+  const auto results = [&](kernels::Precision precision) {
+    GradientTape tape;
+    for (const Tensor& x : in) tape.watch(x);
+    const Tensor y = [&] {
+      const kernels::PrecisionScope scope(precision);
+      return ops::attention({in[0], in[1], in[2]}, {{.scale = 0.2, .is_causal = true}});
+    }();
+    std::vector<Tensor> all = tape.gradient(ops::sum(y * noise(y.shape(), 4)), in);
+    all.push_back(y);
+    return all;
+  };
+  const std::vector<Tensor> exact = results(kernels::Precision::full);
+  const std::vector<Tensor> rounded = results(kernels::Precision::bfloat16);
+  for (std::size_t i = 0; i < exact.size(); ++i) CHECK(is_rounding_of(rounded[i], exact[i], 0.01));
+}
+
+TEST_CASE(
+    "large values between a convolution and its batch norm are bfloat16, and give the same results nearly") {
+  // 70 channels leave a part of a vector. The chain starts with a norm, and smooth activations keep it from
+  // magnifying the roundings.
+  const Sequential model{Input({45, 43, 70}),
+                         BatchNormalization(),
+                         Conv2D(70, 1, {.use_bias = false}),
+                         BatchNormalization(),
+                         Activation("silu"),
+                         DepthwiseConv2D(3, {.padding = "same", .use_bias = false}),
+                         BatchNormalization(),
+                         Conv2D(70, 1, {.use_bias = false}),
+                         BatchNormalization(),
+                         Activation("tanh")};
+  const Tensor x = noise({5, 45, 43, 70}, 1);
+  const auto results = [&](const std::string& policy, int threads) {
+    model.set_dtype_policy(policy);
+    set_num_threads(threads);
+    GradientTape tape;
+    tape.watch(x);
+    const Tensor y = model.call(std::vector{x}, {.training = true})[0];
+    std::vector<Tensor> sources{x};
+    for (const Variable& weight : model.trainable_weights()) {
+      if (weight.shape().rank() > 1) sources.push_back(weight);
+    }
+    std::vector<Tensor> all = tape.gradient(ops::sum(y * noise(y.shape(), 2)), sources);
+    all.push_back(y);
+    return all;
+  };
+  const int threads = num_threads();
+  const std::vector<Tensor> alone = results("mixed_bfloat16", 1);
+  const std::vector<Tensor> shared = results("mixed_bfloat16", 3);
+  const std::vector<Tensor> exact = results("float32", threads);
+  for (std::size_t i = 0; i < exact.size(); ++i) {
+    CHECK(is_rounding_of(alone[i], exact[i], 0.02));
+    CHECK(close(alone[i], shared[i], 0));
+  }
+}
+
 TEST_CASE("a policy goes to new layers and into files, and a wrong one is refused") {
   const Dense before(2);
   mixed_precision::set_global_policy("mixed_bfloat16");
@@ -87,7 +154,8 @@ TEST_CASE("a policy goes to new layers and into files, and a wrong one is refuse
 }
 
 TEST_CASE("training under mixed_bfloat16 gives the same bits at any thread count") {
-  const Sequential first{Input({12, 12, 33}), Conv2D(64, 3, {.strides = 2}), Conv2D(96, 1), Dense(48)};
+  const Sequential first{Input({12, 12, 33}), Conv2D(64, 3, {.strides = 2}), Conv2D(96, 1),
+                         Conv2D(32, 3, {.padding = "same"}), Dense(48)};
   first.set_dtype_policy("mixed_bfloat16");
   const Model second = first.clone();
   const int threads = num_threads();

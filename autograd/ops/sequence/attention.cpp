@@ -122,13 +122,15 @@ Tensor attention(const Attention& operands, const AttentionOptions& options) {
 
   const double products = static_cast<double>(scores_shape(operands).size()) *
                           static_cast<double>(key.shape()[3] + value.shape()[3]);
+  kernels::Scoring scoring = options;
+  scoring.precision = kernels::PrecisionScope::current();
   const auto forward = [&](bool /*tracked*/) {
     kernels::operation_count += 2 * products;
-    return std::pair(kernels->attention(operands, options), operands);
+    return std::pair(kernels->attention(operands, scoring), operands);
   };
-  const auto backward = [kernels, options, products](const Attention& saved, const Tensor& dy, Needs) {
+  const auto backward = [kernels, scoring, products](const Attention& saved, const Tensor& dy, Needs) {
     kernels::operation_count += 4 * products;
-    const kernels::AttentionGradients d = kernels->attention_backward(saved, options, dy);
+    const kernels::AttentionGradients d = kernels->attention_backward(saved, scoring, dy);
     return Gradients{d.query, d.key, d.value};
   };
   return fused_op("attention", std::vector<TensorRef>(all.begin(), all.begin() + 3), forward, backward,

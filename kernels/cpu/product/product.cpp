@@ -238,7 +238,7 @@ void fold(const T* from, Index outer, Index size, Index inner, T* to) {
     const T* const first = from + (run * size + 2 * begin) * inner;
     T* const pairs = to + (run * half + begin) * inner;
     const Index rows = std::min(2 * end, size) - 2 * begin;
-    if (inner == 1) return simd::run(simd::PairNeighbours<T>{first, 1, rows, pairs});
+    if (inner == 1) return simd::run(simd::PairNeighbours<T>{first, 1, 0, rows, pairs});
     simd::run(simd::PairRows<T>{first, first + inner, rows / 2, 2 * inner, inner, pairs});
     if (rows % 2 == 1)
       simd::run(
@@ -250,7 +250,8 @@ void fold(const T* from, Index outer, Index size, Index inner, T* to) {
   }
   parallel_for(outer, 4 + half * inner / 4, [&](Index begin, Index end) {
     if (inner == 1)
-      return simd::run(simd::PairNeighbours<T>{from + begin * size, end - begin, size, to + begin * half});
+      return simd::run(
+          simd::PairNeighbours<T>{from + begin * size, end - begin, size, size, to + begin * half});
     for (Index run = begin; run < end; ++run) fold_part(run, 0, half);
   });
 }

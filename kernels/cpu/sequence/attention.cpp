@@ -19,20 +19,25 @@ struct Matrix {
   Matrix part(Index first, Index count) const {
     return {data + first * rows.step, {count, rows.step}, columns};
   }
-  Packed<T> packed() const { return {data, {rows}, {columns}}; }
 };
 
-/// `c` becomes `a` times as much of `b` as fits, or has that added.
+/// A copy of `matrix` in `values`, with its neighbouring columns as pairs of bfloat16.
 template <class T>
-void product(const Matrix<T>& a, const Packed<T>& b, const Matrix<T>& c, bool accumulate = false) {
-  multiply<T>({.a = a.data,
-               .rows = {a.rows},
-               .depth = {a.columns},
-               .b = b.panels,
-               .columns = c.columns.count,
-               .c = c.data,
-               .outputs = {c.rows},
-               .accumulate = accumulate});
+Matrix<T> folded(const Matrix<T>& matrix, Buffer<T>& values) {
+  const auto& [from, rows, columns] = matrix;
+  const Index half = ceil_div(columns.count, 2);
+  values = Buffer<T>(rows.count * half);
+  T* const to = values.data();
+  if (columns.step == 1) {
+    simd::run(simd::PairNeighbours<T>{from, rows.count, rows.step, columns.count, to});
+    return {to, {rows.count, half}, {half, 1}};
+  }
+  const Index whole = columns.count / 2;
+  simd::run(simd::PairRows<T>{from, from + columns.step, whole, 2 * columns.step, rows.count, to});
+  if (whole < half)
+    simd::run(simd::PairRows<T>{from + 2 * whole * columns.step, nullptr, 1, 0, rows.count,
+                                to + whole * rows.count});
+  return {to, {rows.count, 1}, {half, rows.count}};
 }
 
 template <class T>
@@ -47,11 +52,13 @@ class Head {
         keys_(task.key.shape()[1]),
         block_(std::min(queries_, std::clamp<Index>(32768 / keys_, 48, most_rows))),
         stride_(skewed<T>(keys_)),
-        key_columns_(of(task.key).transposed().packed()),
+        pairs_(takes_pairs<T>(scoring.precision) &&
+               std::min({queries_, keys_, task.key.shape()[3], task.value.shape()[3]}) >= 32),
+        key_columns_(packed(of(task.key).transposed())),
         weights_(block_ * stride_) {}
 
   void forward(const Tensor& y) {
-    const Packed<T> values = of(task_.value).packed();
+    const Packed<T> values = packed(of(task_.value));
     for (Index first = 0; first < queries_; first += block_) {
       const Matrix<T> weights = weigh(first);
       product(weights, values, of(y).part(first, weights.rows.count));
@@ -60,8 +67,8 @@ class Head {
 
   /// Starts with the last block, which reaches every key.
   void backward(const Tensor& dy, const AttentionGradients& d) {
-    const Packed<T> keys = of(task_.key).packed();
-    const Packed<T> value_columns = of(task_.value).transposed().packed();
+    const Packed<T> keys = packed(of(task_.key));
+    const Packed<T> value_columns = packed(of(task_.value).transposed());
     const Buffer<T> buffer(block_ * stride_);
     for (Index first = (queries_ - 1) / block_ * block_; first >= 0; first -= block_) {
       const Matrix<T> weights = weigh(first);
@@ -72,13 +79,34 @@ class Head {
       simd::run(simd::ScoreGradient<T>{rows_for(weights), scores.data});
       clear_blind_rows(scores);
       product(scores, keys, rows_of(d.query));
-      product(scores.transposed(), rows_of(task_.query).packed(), of(d.key), accumulates);
-      product(weights.transposed(), rows_of(dy).packed(), of(d.value), accumulates);
+      product(scores.transposed(), packed(rows_of(task_.query)), of(d.key), accumulates);
+      product(weights.transposed(), packed(rows_of(dy)), of(d.value), accumulates);
     }
   }
 
  private:
   static constexpr Index most_rows = 192;
+
+  Packed<T> packed(Matrix<T> b) const {
+    Buffer<T> values;
+    if (pairs_) b = folded(b.transposed(), values).transposed();
+    return {b.data, {b.rows}, {b.columns}};
+  }
+
+  /// `c` becomes `a` times as much of `b` as fits, or has that added.
+  void product(Matrix<T> a, const Packed<T>& b, const Matrix<T>& c, bool accumulate = false) const {
+    Buffer<T> values;
+    if (pairs_) a = folded(a, values);
+    multiply<T>({.a = a.data,
+                 .rows = {a.rows},
+                 .depth = {a.columns},
+                 .b = b.panels,
+                 .columns = c.columns.count,
+                 .c = c.data,
+                 .outputs = {c.rows},
+                 .accumulate = accumulate,
+                 .pairs = pairs_});
+  }
 
   Matrix<T> of(const Tensor& x) const {
     const Shape& shape = x.shape();
@@ -142,6 +170,7 @@ class Head {
   Index keys_;
   Index block_;
   Index stride_;
+  bool pairs_;  // whether to fold the factors, which pays where each is used often enough
   Packed<T> key_columns_;
   Buffer<T> weights_;
   bool is_blind_[most_rows] = {};  // NOLINT(modernize-avoid-c-arrays): its indices are signed

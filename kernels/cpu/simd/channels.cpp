@@ -70,11 +70,14 @@ template <class T, int Height, class Count>
 HWY_INLINE void store_band(Stored<T> to, const Index (&rows)[Height], Index column, Count count,
                            Vec<T> (&values)[Height]) {
   if constexpr (std::is_same_v<T, float>) {
-    if (to.narrow)
+    if (to.narrow) {
+      fetch_ahead<T>(to.narrow, rows, column);
       SPOOL_UNROLL(i, Height) values[i] = store_rounded(values[i], to.narrow + rows[i] + column, count);
+    }
   }
-  if (to.wide)
-    SPOOL_UNROLL(i, Height) store(values[i], to.wide + rows[i] + column, count);
+  if (!to.wide) return;
+  fetch_ahead<T>(to.wide, rows, column);
+  SPOOL_UNROLL(i, Height) store(values[i], to.wide + rows[i] + column, count);
 }
 
 template <class T, class Count>
@@ -107,7 +110,10 @@ void execute(const Normalize<T> job) {
   for_each_band<T>(job.rows,
                    [&]<int Height>(const Band<Height>& band, Index column, auto count) SPOOL_INLINE {
                      const Vec<T> mean = load(job.mean + column, count);
-                     if (job.finish.residual) fetch_ahead<T>(job.finish.residual, band.y, column);
+                     if (job.finish.residual) {
+                       fetch_ahead<T>(job.finish.residual, band.y, column);
+                       fetch_ahead<T>(job.y, band.y, column);
+                     }
                      Vec<T> values[Height];
                      load_band(job.x, band.x, column, count, values);
                      SPOOL_UNROLL(i, Height) values[i] -= mean;

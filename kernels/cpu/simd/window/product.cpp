@@ -218,7 +218,7 @@ template <class T>
 void execute(const PairNeighbours<T> job) {
   if constexpr (std::is_same_v<T, float>) {
     for (Index run = 0; run < job.count; ++run) {
-      const T* const from = job.from + run * job.size;
+      const T* const from = job.from + run * job.step;
       auto* const to = reinterpret_cast<Bfloat16*>(job.to + run * ceil_div(job.size, 2));
       for_each_vector<T>(job.size, [&](Index i, auto count) SPOOL_INLINE {
         __builtin_prefetch(from + i + fetched_ahead);

@@ -66,6 +66,7 @@ template <class T>
 struct PairNeighbours {
   const T* from;
   Index count;
+  Index step;  ///< from one run to the next
   Index size;
   T* to;
 };
