@@ -27,7 +27,7 @@ const std::type_info& class_id() {
   return typeid(T*);
 #else
   try {
-    throw static_cast<T*>(nullptr);
+    throw static_cast<T*>(nullptr);  // NOLINT(misc-throw-by-value-catch-by-reference)
   } catch (...) {
     return current_exception_type();
   }
