@@ -2,6 +2,6 @@
 cmake_minimum_required(VERSION 3.22)
 project(lenet CXX)
 
-find_package(spool 0.2 REQUIRED COMPONENTS cuda)
+find_package(spool 0.3 REQUIRED COMPONENTS cuda)
 add_executable(lenet lenet.cpp)
 target_link_libraries(lenet PRIVATE spool::cuda)
