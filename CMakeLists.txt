@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(spool VERSION 0.2.0 DESCRIPTION "Convolutional networks for C++ programs" LANGUAGES CXX)
+project(spool VERSION 0.3.0 DESCRIPTION "Convolutional networks for C++ programs" LANGUAGES CXX)
 
 option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

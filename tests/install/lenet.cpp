@@ -25,6 +25,8 @@ int main() {
   model.compile({.optimizer = "adam", .loss = "sparse_categorical_crossentropy", .metrics = {"accuracy"}});
   model.fit(x.rows(0, 500), y.rows(0, 500), {.epochs = 5, .verbose = 0});
   model.save("lenet.keras");
+  model.save("lenet.onnx");
+  spool::save_npy("pictures.npy", pictures);
 
   const spool::Model loaded = spool::load_model("lenet.keras");
   const double accuracy = loaded.evaluate(x.rows(500, 100), y.rows(500, 100), {.verbose = 0})["accuracy"];
