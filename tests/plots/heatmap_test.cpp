@@ -41,9 +41,9 @@ TEST_CASE("the manual's Grad-CAM reaches into a nested and frozen base") {
   const Sequential body({Input({3, 3, 2}), Conv2D(4, 1, {.name = "last_conv"}), Activation("relu")},
                         {.name = "base"});
   body.set_trainable(false);
-  const Tensor kernel = noise({1, 1, 2, 4}, 1);
-  const Tensor dense = noise({4, 3}, 2);
-  const Tensor image = noise({1, 3, 3, 2}, 3);
+  const Tensor kernel = ops::sin(ops::arange(1, 9)).view({1, 1, 2, 4});
+  const Tensor dense = ops::sin(ops::arange(0, 12)).view({4, 3});
+  const Tensor image = ops::sin(2 * ops::arange(0, 18)).view({1, 3, 3, 2});
   const Index label = 2;
   const Sequential model{Input({3, 3, 2}), Rescaling(0.5), body, GlobalAveragePooling2D(),
                          Dense(3, {.activation = "softmax"})};
