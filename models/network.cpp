@@ -243,14 +243,14 @@ const Program& Network::program(std::optional<bool> training, bool logits) const
       ops = passes::stop_at_logits(std::move(ops), left_off);
     }
     ops = passes::place(passes::remove_dead_nodes(std::move(ops)), device());
-    return std::optional<Program>(fuse_ ? passes::fuse(passes::join_into_norms(
-                                              passes::shrink_early(passes::fold_padding(std::move(ops)))))
-                                        : std::move(ops));
+    if (!fuse_) return Program(std::move(ops));
+    ops = passes::shrink_early(passes::fold_padding(std::move(ops)));
+    return Program(passes::fuse(passes::join_into_norms(std::move(ops))));
   };
-  const auto& kept = programs_[(training.has_value() ? 1U + *training : 0U) * 2 + logits];
-  if (const Program& made = *kept.get(make); !made.is_current() || made.graph().device != device())
-    kept.forget();
-  return *kept.get(make);
+  const auto is_current = [&](const Program& made) {
+    return made.is_current() && made.graph().device == device();
+  };
+  return programs_[(training.has_value() ? 1U + *training : 0U) * 2 + logits].get(make, is_current);
 }
 
 std::vector<Shape> Network::output_shapes(std::span<const Shape> inputs) const {

@@ -78,21 +78,26 @@ class Network final : public LayerBase {
   class Lazy {
    public:
     const T& get(const auto& make) const {
-      if (ready_) return value_;
+      return get(make, [](const T& /*value*/) { return true; });
+    }
+    /// Makes it again if `is_current(value)` is false.
+    const T& get(const auto& make, const auto& is_current) const {
+      if (const T* seen = ready_; seen != nullptr && is_current(*seen)) return *seen;
       const std::scoped_lock lock(mutex_);
-      if (ready_) return value_;
-      T made = make();
+      if (const T* seen = ready_; seen != nullptr && is_current(*seen)) return *seen;
+      auto made = std::make_unique<const T>(make());
       const std::scoped_lock publishing(detail::table_mutex);
       std::swap(value_, made);
-      ready_ = true;
-      return value_;
+      std::swap(previous_, made);
+      return *(ready_ = value_.get());
     }
-    void forget() const { ready_ = false; }
+    void forget() const { ready_ = nullptr; }
 
    private:
     mutable detail::WorkMutex mutex_;
-    mutable std::atomic<bool> ready_ = false;
-    mutable T value_{};
+    mutable std::atomic<const T*> ready_ = nullptr;
+    mutable std::unique_ptr<const T> value_;
+    mutable std::unique_ptr<const T> previous_;  // which another thread may still be passing to `is_current`
   };
 
   OpGraph trace_ops(std::optional<bool> training) const;
@@ -121,7 +126,7 @@ class Network final : public LayerBase {
 
   // Made when first needed, so that adding a layer takes the same time however many there are.
   Lazy<Graph> graph_;
-  std::array<Lazy<std::optional<Program>>, 6> programs_;  // for three modes, each with and without logits
+  std::array<Lazy<Program>, 6> programs_;  // for three modes, each with and without logits
   Lazy<std::vector<ActivationFunction>> final_activations_;
   Lazy<bool> is_samplewise_;
 };
