@@ -97,6 +97,16 @@ std::vector<Tensor> connect(const Layer& layer, const std::vector<Tensor>& input
   return detail::add_call(layer, tensors, std::move(specs), arguments.keywords);
 }
 
+/// An op may point at the layer that made it, and a traceable call() may have made that layer for the moment
+/// alone. So the traced ops from number `first` on keep it alive.
+void keep_alive(const Layer& layer, const Tracing& tracing, std::size_t first) {
+  for (const std::shared_ptr<const Node>& node : std::span(tracing.nodes).subspan(first)) {
+    Op::Run& run = const_cast<Node&>(*node).op.run;
+    if (run)
+      run.function::operator=([layer, inner = run](Inputs in, std::vector<Tensor>& out) { inner(in, out); });
+  }
+}
+
 std::shared_ptr<Node> expect_call(const LayerBase& layer) {
   std::shared_ptr<Node> call = detail::first_call(layer);
   if (!call) fail("{}: has no symbolic input or output until it is in a model with an Input", layer.title());
@@ -178,6 +188,8 @@ std::vector<Tensor> Layer::call(const std::vector<Tensor>& inputs, const CallOpt
   if (any_is_symbolic(arguments.tensors) && Tracing::current() == nullptr)
     return connect(*this, inputs, arguments);
   if (!options.training.has_value()) arguments.keywords.training = detail::inherited_mode();
+  const Tracing* const tracing = Tracing::current();
+  const std::size_t earlier_nodes = tracing != nullptr ? tracing->nodes.size() : 0;
   const auto run = [&] { return detail::apply(*base_, arguments); };
   const auto first_run = [&] {
     if (!inputs[0].device().is_cpu()) detail::move_weights(*base_, inputs[0].device());
@@ -186,6 +198,7 @@ std::vector<Tensor> Layer::call(const std::vector<Tensor>& inputs, const CallOpt
   std::vector<Tensor> outputs =
       built() ? in_layer(*base_, run) : build_for(*base_, shapes_of(inputs), inputs[0].dtype(), first_run);
   detail::expect_held(*base_);
+  if (tracing != nullptr && weights().empty()) keep_alive(*this, *tracing, earlier_nodes);
   return outputs;
 }
 

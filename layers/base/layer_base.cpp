@@ -121,7 +121,8 @@ LayerBase::LayerBase(const LayerOptions& options) : state_(std::make_unique<Stat
   state_->trainable = options.trainable;
 }
 
-LayerBase::LayerBase(const LayerBase& other) : LayerBase({other.name(), other.trainable()}) {
+// Not other.trainable(), which would leave a trace with a pointer into `other`, often a temporary.
+LayerBase::LayerBase(const LayerBase& other) : LayerBase({other.name(), other.state_->trainable}) {
   state_->role = other.state_->role;
   state_->augments = other.state_->augments;
   state_->autocasts = other.state_->autocasts;

@@ -1,9 +1,12 @@
 // Layers of one's own that would train or save wrongly, and those that only look as if they might.
 
+#include <future>
 #include <random>
 
 #include "spool/autograd/record.hpp"
 #include "spool/layers/base/registry.hpp"
+#include "spool/layers/lambda.hpp"
+#include "spool/models/network.hpp"
 #include "support/training.hpp"
 
 namespace spool::test {
@@ -237,6 +240,52 @@ TEST_CASE("a traceable layer that draws numbers, or records a rule of its own, i
   CHECK(is_refused([](auto x, const Variable&) {
     return record(ops::sign(x[0]), {x[0]}, [](const Tensor& dy, Needs) { return Gradients{dy}; });
   }));
+}
+
+TEST_CASE("a traceable layer may make other layers in its call") {
+  struct Enlarger : LayerBase {
+    Tensor call(const Tensor& x, bool /*training*/) const override {
+      const auto gain = std::make_shared<double>(10);
+      last_gain = gain;
+      return Lambda([gain](const std::vector<Tensor>& xs) { return xs[0] * *gain; })(UpSampling1D(2)(x));
+    }
+    bool is_traceable() const override { return true; }
+    mutable std::weak_ptr<double> last_gain;
+  };
+  const Layer enlarger = Enlarger();
+  const Sequential model{Input({2, 1}), enlarger};
+  const Program& program = model.as<Network>()->program(false, false);
+  REQUIRE(program.graph().assumptions.empty());  // which would point into those layers
+  REQUIRE_FALSE(enlarger.as<Enlarger>()->last_gain.expired());
+  CHECK(close(model(tensor({1, 2, 1}, {1, 3})), {10, 10, 30, 30}));
+}
+
+TEST_CASE("threads that all find a model's trace out of date make one new trace") {
+  /// Doubles its input while it is trainable. Its first trace reads that flag `reads` times.
+  struct Doubler : LayerBase {
+    Tensor call(const Tensor& x, bool /*training*/) const override {
+      ++traces;
+      for (; reads > 0; --reads) trainable();
+      return trainable() ? x * 2 : x;
+    }
+    bool is_traceable() const override { return true; }
+    mutable int traces = 0;
+    mutable int reads = 0;
+  };
+  const Layer first = Doubler();
+  const Layer second = Doubler();
+  const Sequential model{Input({1}), first, second};
+  // So the threads take long to find what has changed, and are still at it when one has traced again.
+  first.as<Doubler>()->reads = 500'000;
+  const auto result = [&] { return model(ops::ones({1, 1})).item(); };
+  CHECK(result() == 4);
+
+  second.set_trainable(false);
+  second.as<Doubler>()->traces = 0;
+  std::vector<std::future<double>> results;
+  while (results.size() < 4) results.push_back(std::async(std::launch::async, result));
+  for (std::future<double>& each : results) CHECK(each.get() == 2);
+  CHECK(second.as<Doubler>()->traces == 1);
 }
 
 TEST_CASE("save gives a layer that reads its values only ones from 0 to 1") {
