@@ -1,11 +1,13 @@
 // An optimizer's state, and one step. The classes and their options are in settings.cpp.
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <numeric>
 #include <unordered_map>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/autograd/rollback.hpp"
 #include "spool/autograd/tape.hpp"
 #include "spool/optim/recipe.hpp"
 
@@ -64,6 +66,18 @@ class Plan {
   std::vector<std::pair<kernels::Update, std::vector<UpdateTarget>>> passes_;
   std::vector<std::pair<Tensor*, Tensor>> replacements_;
 };
+
+bool is_constrained(const Entry& entry) { return entry.record->weight.constraint() != nullptr; }
+
+/// The weights and their slots.
+std::vector<Variable> variables_of(std::span<const Entry> entries) {
+  std::vector<Variable> variables;
+  for (const Entry& entry : entries) {
+    variables.push_back(entry.record->weight);
+    std::ranges::copy_if(entry.record->slots, std::back_inserter(variables), &Variable::defined);
+  }
+  return variables;
+}
 
 Variable host_number(std::string name, double value, DType dtype = DType::float32) {
   return Variable(Tensor::full({}, value, dtype), {.trainable = false, .name = std::move(name)});
@@ -218,8 +232,8 @@ struct Optimizer::State : Recipe {
     return step * ops::cast(ops::reshape(ops::where(ratio > 0, ratio, 1), {}), step.dtype());
   }
 
-  void plan_update(Plan& plan, std::vector<Entry>& entries, double base_rate) const {
-    const kernels::Update rule = corrected(plan, is_lamb() ? 1 : base_rate);
+  void plan_update(Plan& plan, std::span<Entry> entries, const kernels::Update& rule,
+                   double base_rate) const {
     std::vector<UpdateTarget>& targets = is_lamb() ? plan.add_blend() : plan.add_pass(rule);
     targets.reserve(entries.size());
     for (Entry& entry : entries) {
@@ -240,13 +254,13 @@ struct Optimizer::State : Recipe {
     }
   }
 
-  static void plan_accumulation(Plan& plan, const std::vector<Entry>& entries) {
+  static void plan_accumulation(Plan& plan, std::span<const Entry> entries) {
     std::vector<UpdateTarget>& targets = plan.add_blend();
     for (const Entry& entry : entries)
       targets.push_back({&entry.gradient, 1, 0, &entry.record->slots[accumulator_slot].overwrite()});
   }
 
-  void plan_averaging(Plan& plan, const std::vector<Entry>& entries) const {
+  void plan_averaging(Plan& plan, std::span<const Entry> entries) const {
     const auto blend = [&](bool into_average, double share) {
       std::vector<UpdateTarget>& targets = plan.add_blend();
       for (const Entry& entry : entries) {
@@ -283,19 +297,34 @@ void Optimizer::apply(const std::vector<Tensor>& gradients, const std::vector<Va
     fail("{}: the step count {} is outside the range of int32", state_->class_name, steps());
 
   Plan plan;
-  if (state_->is_update_due()) {
-    state_->plan_update(plan, entries, learning_rate());
-  } else {
-    State::plan_accumulation(plan, entries);
+  const bool is_due = state_->is_update_due();
+  const double rate = is_due ? learning_rate() : 0;
+  const kernels::Update rule =
+      is_due ? state_->corrected(plan, state_->is_lamb() ? 1 : rate) : kernels::Update();
+  const auto plan_step = [&](Plan& into, std::span<Entry> some) {
+    is_due ? state_->plan_update(into, some, rule, rate) : State::plan_accumulation(into, some);
+    if (state_->ema) state_->plan_averaging(into, some);
+  };
+
+  // A constraint can fail, and needs the updated weight. So those weights go first, and can be put back.
+  const auto first_free = std::partition(entries.begin(), entries.end(), is_constrained);
+  const std::span constrained(entries.begin(), first_free);
+  Rollback rollback(variables_of(constrained));
+  if (!constrained.empty()) {
+    Plan early;
+    plan_step(early, constrained);
+    early.carry_out();
   }
-  if (state_->ema) state_->plan_averaging(plan, entries);
+  for (const Entry& entry : constrained) {
+    const Variable& weight = entry.record->weight;
+    weight.assign(weight.constraint()(weight.value()));
+  }
+
+  plan_step(plan, {first_free, entries.end()});
   std::int32_t& counter = *state_->counter.overwrite().mutable_data<std::int32_t>();
   plan.carry_out();
   ++counter;
-  for (const Entry& entry : entries) {
-    const Variable& weight = entry.record->weight;
-    if (weight.constraint()) weight.assign(weight.constraint()(weight.value()));
-  }
+  rollback.keep();
 }
 
 Tensor Optimizer::squared_norms(const std::vector<Tensor>& gradients,

@@ -7,10 +7,10 @@
 
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/record.hpp"
+#include "spool/autograd/rollback.hpp"
 #include "spool/autograd/seed_scope.hpp"
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/models/network.hpp"
-#include "spool/training/rollback.hpp"
 
 namespace spool {
 namespace {

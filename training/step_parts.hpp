@@ -2,8 +2,8 @@
 
 // What the usual training step shares with one of the user's own.
 
+#include "spool/autograd/rollback.hpp"
 #include "spool/training/compiled.hpp"
-#include "spool/training/rollback.hpp"
 
 namespace spool {
 

@@ -20,10 +20,13 @@ const Tensor& gradient_of(const UpdateTarget& target) { return *target.gradient;
 
 /// Lists the first part of every target, then the second part of each, and so on. So each thread gets the
 /// rows whose gradient it has just computed, and still has in its cache.
-std::vector<Piece> cut(const auto& targets) {
+///
+/// The list lasts until this thread's next call, which reuses its room. So a second pass over the same
+/// weights, as for their averages, takes no memory, and cannot fail with half a step done.
+std::span<const Piece> cut(const auto& targets) {
   constexpr Index parts = 16;
-  std::vector<Piece> pieces;
-  pieces.reserve(4 * targets.size());
+  thread_local std::vector<Piece> pieces;
+  pieces.clear();
   for (Index part = 0; part < parts; ++part) {
     for (std::size_t i = 0; i < targets.size(); ++i) {
       const Index size = gradient_of(targets[i]).size();
@@ -40,7 +43,7 @@ std::vector<Piece> cut(const auto& targets) {
 /// Calls `body(zero of the element type, piece number)` for each piece. Both kernels share the pieces out
 /// alike, so that an update finds in its thread's cache the gradients whose norm was just taken.
 template <class Body>
-void for_each_piece(const auto& targets, const std::vector<Piece>& pieces, const Body& body) {
+void for_each_piece(const auto& targets, std::span<const Piece> pieces, const Body& body) {
   Index elements = 0;
   for (const Piece& piece : pieces) elements += piece.size;
   if (elements == 0) return;
@@ -55,7 +58,7 @@ void for_each_piece(const auto& targets, const std::vector<Piece>& pieces, const
 }  // namespace
 
 void cpu::update(const Update& step, std::span<const UpdateTarget> targets) {
-  const std::vector<Piece> pieces = cut(targets);
+  const std::span<const Piece> pieces = cut(targets);
   for_each_piece(targets, pieces, [&]<class T>(T, std::size_t i) {
     const Piece& piece = pieces[i];
     const UpdateTarget& target = targets[piece.target];
@@ -74,7 +77,7 @@ void cpu::update(const Update& step, std::span<const UpdateTarget> targets) {
 }
 
 Tensor cpu::squared_norms(std::span<const Tensor> tensors) {
-  const std::vector<Piece> pieces = cut(tensors);
+  const std::span<const Piece> pieces = cut(tensors);
   std::vector<double> sums(pieces.size());
   for_each_piece(tensors, pieces, [&]<class T>(T, std::size_t i) {
     const T* elements = tensors[pieces[i].target].data<T>();

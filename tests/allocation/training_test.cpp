@@ -119,6 +119,19 @@ TEST_CASE("a step that runs out of memory changes nothing, and can be taken agai
   }
 }
 
+TEST_CASE("nor does a step with weight averages and a constraint") {
+  const Batch batch{{noise({4, 3}, 1)}, {noise({4, 2}, 2)}};
+  lasting = true;
+  for (long successes = 0;; ++successes) {
+    CAPTURE(successes);
+    const Sequential model{layers::Input({3}), layers::Dense(2, {.kernel_constraint = "unit_norm"})};
+    model.compile({.optimizer = optim::Adam({.use_ema = true}), .loss = "mse"});
+    const std::vector<Tensor> before = state_of(model);
+    if (!runs_out(successes, [&] { model.train_step(batch); })) break;
+    REQUIRE(identical(state_of(model), before));
+  }
+}
+
 TEST_CASE("fit that runs out of memory stops between two steps, and can be called again") {
   const Dataset data = Dataset::from_tensors(images(4), labels(4)).batch(2);
   std::vector<std::vector<Tensor>> states;

@@ -272,6 +272,35 @@ TEST_CASE("a schedule of your own follows the step count") {
   CHECK(refuses([&] { optimizer.set_learning_rate(0.1); }, {"schedule"}));
 }
 
+TEST_CASE("a constraint that throws leaves the weights and the optimizer as they were") {
+  for (const Optimizer& optimizer : std::vector<Optimizer>{Adam({.use_ema = true}), Nadam(), Lamb()}) {
+    bool throws = true;
+    const auto constraint = [&](const Tensor& value) {
+      if (throws) fail("out of bounds");
+      return ops::maximum(value, 1);
+    };
+    const std::vector<Variable> weights{Variable(ops::ones({2})),
+                                        Variable(ops::ones({2}), {.constraint = constraint})};
+    const std::vector<Tensor> gradients(2, ops::ones({2}));
+    const auto state = [&] {
+      std::vector<std::vector<double>> values;
+      for (const auto& variables : {weights, optimizer.variables(weights)}) {
+        for (const Variable& each : variables) values.push_back(each.value().to_vector());
+      }
+      return values;
+    };
+    const auto before = state();
+    CHECK(refuses([&] { optimizer.apply(gradients, weights); }, {"out of bounds"}));
+    CHECK(state() == before);
+
+    throws = false;
+    optimizer.apply(gradients, weights);
+    CHECK(optimizer.steps() == 1);
+    CHECK(state()[0][0] < 1);
+    CHECK(state()[1][0] == 1);
+  }
+}
+
 TEST_CASE("optimizers refuse mistakes") {
   const Variable weight(ops::ones({2}), {.name = "bias"});
   const Tensor gradient = ops::ones({2});
