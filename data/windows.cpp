@@ -30,25 +30,27 @@ void add_starts(std::vector<std::int32_t>& starts, Index first, Index last, Inde
     starts.push_back(static_cast<std::int32_t>(start));
 }
 
-/// For each step, whether one of its values is NaN.
-std::vector<bool> steps_with_nan(const Tensor& series) {
-  std::vector<bool> has_nan(static_cast<std::size_t>(series.shape()[0]));
+/// For each step, whether one of its values is NaN or, if they `are_labels`, -1.
+std::vector<bool> steps_with_gaps(const Tensor& series, bool are_labels = false) {
+  std::vector<bool> has_gap(static_cast<std::size_t>(series.shape()[0]));
   const std::vector<double> values = series.to_vector();
   for (std::size_t i = 0; i < values.size(); ++i) {
-    if (std::isnan(values[i])) has_nan[i / (values.size() / has_nan.size())] = true;
+    if (std::isnan(values[i]) || (are_labels && values[i] == -1))
+      has_gap[i / (values.size() / has_gap.size())] = true;
   }
-  return has_nan;
+  return has_gap;
 }
 
 void drop_windows_with_gaps(std::vector<std::int32_t>& starts, const Tensor& data, const Tensor& targets,
                             Index length, Index sampling_rate) {
-  const std::vector<bool> is_gap = steps_with_nan(data);
+  const std::vector<bool> is_gap = steps_with_gaps(data);
   const auto next = static_cast<std::size_t>(sampling_rate);
   // How long a window from each step can be.
   std::vector<Index> room(is_gap.size());
   for (std::size_t step = room.size(); step-- > 0;)
     room[step] = is_gap[step] ? 0 : 1 + (step + next < room.size() ? room[step + next] : 0);
-  const std::vector<bool> lacks_target = targets.defined() ? steps_with_nan(targets) : is_gap;
+  const std::vector<bool> lacks_target =
+      targets.defined() ? steps_with_gaps(targets, !is_float(targets.dtype())) : is_gap;
   std::erase_if(starts, [&](std::int32_t start) {
     return room[static_cast<std::size_t>(start)] < length || lacks_target[static_cast<std::size_t>(start)];
   });

@@ -93,6 +93,9 @@ TEST_CASE("windows can pass over the gaps of a series") {
               {0, 2, 4, 2, 4, 6}));
   const Tensor y = tensor({8}, {0, 0, 0, 0, -1, -1, 1, 1}, DType::int32);
   CHECK(close(windows(labelled_windows(x, y, 2, {.skip_gaps = true})), {0, 1, 1, 2, 6, 7}));
+  CHECK(close(windows(timeseries_dataset_from_array(x, y, 2, {.skip_gaps = true})), {0, 1, 1, 2, 6, 7}));
+  const Tensor amounts = ops::cast(y, DType::float32);  // among which -1 is a number like any other
+  CHECK(windows(timeseries_dataset_from_array(x, amounts, 2, {.skip_gaps = true})).shape()[0] == 5);
   CHECK(refuses([&] { timeseries_dataset_from_array(x, {}, 5, {.skip_gaps = true}); }, {"5 steps", "gap"}));
 }
 
