@@ -38,7 +38,7 @@ void onnx::for_each_field(std::string_view, const std::function<void(const Field
 onnx::Message& onnx::Message::integer(std::uint32_t, Index) { needs("PROTOBUF"); }
 onnx::Message& onnx::Message::real(std::uint32_t, float) { needs("PROTOBUF"); }
 onnx::Message& onnx::Message::real64(std::uint32_t, double) { needs("PROTOBUF"); }
-onnx::Message& onnx::Message::bytes(std::uint32_t, std::string_view) { needs("PROTOBUF"); }
+void onnx::Message::start_field(std::uint32_t, std::size_t) { needs("PROTOBUF"); }
 #endif
 
 namespace detail {

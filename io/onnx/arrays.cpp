@@ -3,7 +3,6 @@
 #include <bit>
 #include <charconv>
 #include <fstream>
-#include <map>
 #include <utility>
 
 #include "spool/data/files/raw_array.hpp"
@@ -139,8 +138,8 @@ std::string message_of(std::string_view name, const Shape& shape, Type type,
   Message message;
   for (const Index size : shape) message.integer(TensorProto::dims, size);
   message.integer(TensorProto::data_type, type).bytes(TensorProto::name, name);
-  message.bytes(TensorProto::raw_data, {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-  return std::move(message).content();
+  message.borrowed_bytes(TensorProto::raw_data, {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  return message.content();
 }
 
 }  // namespace

@@ -213,7 +213,7 @@ Message graph_message(const Graph& graph) {
   Message message;
   for (const Node& node : graph.nodes) message.message(GraphProto::node, node_message(node));
   message.bytes(GraphProto::name, graph.name);
-  for (const auto& [name, array] : graph.initializers) message.bytes(GraphProto::initializer, array);
+  for (const auto& [name, array] : graph.initializers) message.borrowed_bytes(GraphProto::initializer, array);
   for (const End& end : graph.inputs) message.message(GraphProto::input, end_message(end));
   for (const End& end : graph.outputs) message.message(GraphProto::output, end_message(end));
   return message;
@@ -223,12 +223,12 @@ Message graph_message(const Graph& graph) {
 
 Model parse(std::string_view file) { return Parser().parse(file); }
 
-std::string serialize(const Model& model) {
+Message serialize(const Model& model) {
   constexpr Index ir_version = 8;  // the oldest that has opset 18
   Message file;
   file.integer(ModelProto::ir_version, ir_version).bytes(ModelProto::producer_name, "spool");
   file.message(ModelProto::opset_import, Message().integer(OperatorSetIdProto::version, model.opset));
-  return std::move(file.message(ModelProto::graph, graph_message(model))).content();
+  return file.message(ModelProto::graph, graph_message(model));
 }
 
 }  // namespace spool::onnx::proto

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "spool/config/config.hpp"
+#include "spool/io/onnx/wire.hpp"
 
 namespace spool::onnx::proto {
 
@@ -69,6 +70,7 @@ struct Model : Graph {
 
 /// The initializers view `file`.
 Model parse(std::string_view file);
-std::string serialize(const Model& model);
+/// The result borrows the initializers.
+Message serialize(const Model& model);
 
 }  // namespace spool::onnx::proto

@@ -74,7 +74,7 @@ Message& Message::real(std::uint32_t number, float value) {
   varint(number * 8 + fixed32);
   std::array<std::uint8_t, 4> buffer{};
   const auto bits = std::bit_cast<std::uint32_t>(value);
-  content_.append(buffer.data(), CodedOutputStream::WriteLittleEndian32ToArray(bits, buffer.data()));
+  own_.append(buffer.data(), CodedOutputStream::WriteLittleEndian32ToArray(bits, buffer.data()));
   return *this;
 }
 
@@ -82,22 +82,20 @@ Message& Message::real64(std::uint32_t number, double value) {
   varint(number * 8 + fixed64);
   std::array<std::uint8_t, 8> buffer{};
   const auto bits = std::bit_cast<std::uint64_t>(value);
-  content_.append(buffer.data(), CodedOutputStream::WriteLittleEndian64ToArray(bits, buffer.data()));
+  own_.append(buffer.data(), CodedOutputStream::WriteLittleEndian64ToArray(bits, buffer.data()));
   return *this;
 }
 
-Message& Message::bytes(std::uint32_t number, std::string_view value) {
-  if (std::ssize(content_) + std::ssize(value) > max_message_bytes - 16)
+void Message::start_field(std::uint32_t number, std::size_t length) {
+  if (size() + length > std::size_t{max_message_bytes - 16})
     fail("an ONNX file holds at most 2 GiB, and this model needs more. Save it as .keras");
   varint(number * 8 + delimited);
-  varint(value.size());
-  content_ += value;
-  return *this;
+  varint(length);
 }
 
 void Message::varint(std::uint64_t value) {
   std::array<std::uint8_t, 10> buffer{};
-  content_.append(buffer.data(), CodedOutputStream::WriteVarint64ToArray(value, buffer.data()));
+  own_.append(buffer.data(), CodedOutputStream::WriteVarint64ToArray(value, buffer.data()));
 }
 
 }  // namespace spool::onnx

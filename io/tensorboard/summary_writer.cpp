@@ -43,7 +43,7 @@ std::string summary_event(std::string_view name, Message value, Index step) {
   event.integer(fields::Event::step, step)
       .message(fields::Event::summary,
                Message().message(fields::Summary::value, value.bytes(fields::Value::tag, name)));
-  return std::move(event).content();
+  return event.content();
 }
 
 std::string little_endian(std::uint64_t value, int size) {
@@ -103,8 +103,7 @@ SummaryWriter::SummaryWriter(const std::filesystem::path& folder) {
   const Index now = time_since_1970().count();
   path_ = folder /
           fmt::format("events.out.tfevents.{:010}.spool.{:09}", now / std::nano::den, now % std::nano::den);
-  Message first = event_now();
-  append(std::move(first.bytes(fields::Event::file_version, "brain.Event:2")).content());
+  append(event_now().bytes(fields::Event::file_version, "brain.Event:2").content());
 }
 
 void SummaryWriter::scalar(std::string_view name, double value, Index step) {

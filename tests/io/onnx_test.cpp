@@ -59,7 +59,7 @@ struct File {
     model.outputs = {{"y", proto::float32, Shape()}};
     model.nodes = std::move(nodes);
     model.initializers.insert(arrays.begin(), arrays.end());
-    path = folder.write("model/m.onnx", proto::serialize(model));
+    path = folder.write("model/m.onnx", proto::serialize(model).content());
   }
   Verdict is_refused(std::vector<std::string> parts, const LoadOptions& options = {}) const {
     parts.push_back(path.string());
@@ -79,9 +79,7 @@ onnx::Message pair_of(proto::Type type) {
   return onnx::Message().integer(1, 2).integer(2, type).bytes(8, "w");
 }
 
-File adding(onnx::Message w) {
-  return {{None, 2}, {{"Add", {"x", "w"}, {"y"}}}, {{"w", std::move(w).content()}}};
-}
+File adding(onnx::Message w) { return {{None, 2}, {{"Add", {"x", "w"}, {"y"}}}, {{"w", w.content()}}}; }
 
 File with_external_data(const std::string& location, const std::string& offset = "4") {
   const auto entry = [](std::string_view key, std::string_view value) {

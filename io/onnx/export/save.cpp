@@ -41,7 +41,7 @@ void save(const Model& model, const Destination& destination) {
     file.nodes.push_back({"Identity", {writer.plain(y)}, {name}, Config::dict(), name});
     file.outputs.push_back(end_of(name, y.shape, y.dtype, has_batch));
   }
-  destination.write(proto::serialize(file));
+  destination.write(proto::serialize(file).content<std::vector<std::byte>>());
 }
 
 }  // namespace spool::onnx
