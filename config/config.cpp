@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "spool/config/edit.hpp"
+
 namespace spool {
 namespace {
 
@@ -240,12 +242,7 @@ void Fields::only(std::string_view key, const Config& value, std::string_view re
 
 void Fields::ignore(std::string_view key) {
   take(key);
-  if (!written_.contains(key)) return;
-  Config others = Config::dict();
-  for (const std::string& other : written_.keys()) {
-    if (other != key) others.set(other, written_[other]);
-  }
-  written_ = std::move(others);
+  if (written_.contains(key)) written_ = without(written_, {key});
 }
 
 }  // namespace spool

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "spool/autograd/ops.hpp"
+#include "spool/config/edit.hpp"
 #include "spool/config/keras_object.hpp"
 #include "spool/losses/kinds.hpp"
 #include "spool/losses/targets.hpp"
@@ -168,10 +169,7 @@ Metric mean_of(const losses::Loss& loss) {
   if (!is_from_keras(object) || kind.metric_class.empty()) return {formula, loss.name(), object};
 
   // Keras's metric has the options of its loss, without the reduction.
-  Config options = Config::dict();
-  for (const std::string& key : object["config"].keys()) {
-    if (key != "reduction") options.set(key, object["config"][key]);
-  }
+  const Config options = without(object["config"], {"reduction"});
   return {formula, loss.name(), keras_object("keras.metrics", kind.metric_class, options)};
 }
 

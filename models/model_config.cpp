@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "spool/config/edit.hpp"
 #include "spool/config/keras_object.hpp"
 #include "spool/layers/base/layer_state.hpp"
 #include "spool/layers/base/operation.hpp"
@@ -36,12 +37,9 @@ Index first_use(const Layer& layer) {
 template <class Replace>
 Config map_references(const Config& layout, const Replace& replace) {
   if (is_reference(layout)) return replace(layout);
-  std::vector<Config> items;
-  for (const Config& item : layout.items()) items.push_back(map_references(item, replace));
-  if (layout.is_list()) return Config::list(std::move(items));
-  std::vector<std::pair<std::string, Config>> entries;
-  for (std::size_t i = 0; i < items.size(); ++i) entries.emplace_back(layout.keys()[i], std::move(items[i]));
-  return Config::dict(std::move(entries));
+  if (!layout.is_list() && !layout.is_dict())
+    fail("expected a tensor, or a list or dict of them; received {}", layout);
+  return map_items(layout, [&](const Config& item) { return map_references(item, replace); });
 }
 
 // Entries with the same number are one layer. Keras can follow that between chains, but loses track of the
@@ -100,8 +98,9 @@ class GraphWriter {
 
   /// The model's inputs or outputs.
   Config ends(const std::vector<std::size_t>& ids, Config layout) const {
-    const Config blank = Config::list({""});
-    if (layout.is_null()) layout = ids.size() == 1 ? blank : Config::list(std::vector(ids.size(), blank));
+    const Config placeholder = Config::list({""});
+    if (layout.is_null())
+      layout = ids.size() == 1 ? placeholder : Config::list(std::vector(ids.size(), placeholder));
     auto next = ids.begin();
     return map_references(layout, [&](const Config&) { return reference(*next++, true); });
   }

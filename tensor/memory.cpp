@@ -46,12 +46,15 @@ constexpr std::size_t max_cached_buffers = 1024;
 /// plain ranges of pages, they can be split and joined.
 bool is_mapped(std::size_t bytes) { return pooled && bytes > max_small_bytes; }
 
-std::size_t rounded_up(std::size_t bytes, std::size_t step) { return (bytes + step - 1) / step * step; }
+/// `alignment` is a power of two, which spares each allocation the division in round_up.
+std::size_t align_up(std::size_t bytes, std::size_t alignment) {
+  return (bytes + alignment - 1) & -alignment;
+}
 
 /// A small buffer has one of four sizes in each power of two, so that similar shapes share buffers.
 std::size_t size_class(std::size_t bytes) {
   if (!pooled) return bytes;
-  return rounded_up(bytes, is_mapped(bytes) ? page : std::max(cache_line, std::bit_floor(bytes) / 4));
+  return align_up(bytes, is_mapped(bytes) ? page : std::max(cache_line, std::bit_floor(bytes) / 4));
 }
 
 void* system_allocate(std::size_t bytes) {
@@ -129,7 +132,7 @@ class alignas(cache_line) BufferPool {
       const std::size_t needed = use_.live + bytes;
       const std::size_t peak = std::max(peak_, needed);
       trim(peak + peak / 2 + spare_bytes - needed);
-      const std::size_t whole = is_mapped(bytes) ? rounded_up(bytes, huge_page) : bytes;
+      const std::size_t whole = is_mapped(bytes) ? align_up(bytes, huge_page) : bytes;
       while ((buffer = system_allocate(whole)) == nullptr) {
         empty_shelves();
         if (use_.cached == 0) throw std::bad_alloc();

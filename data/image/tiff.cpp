@@ -156,8 +156,7 @@ void check_samples(const TiffPage& page) {
   if (!is_picture()) {
     fail(
         "is a TIFF of {} channels of {} bits, in colour space {}; it must be grey or RGB with or without "
-        "alpha, "
-        "or a palette, CMYK or YCbCr of 8 bits. Save other arrays as .npy",
+        "alpha, or a palette, CMYK or YCbCr of 8 bits. Save other arrays as .npy",
         page.channels, page.bits, page.colors);
   }
   if (page.file.tag<std::uint32_t>(TIFFTAG_IMAGEDEPTH) > 1)
@@ -176,9 +175,8 @@ void check_size(const TiffPage& page) {
       std::min(max_image_pixels, 8 * std::min(page.file.size(), Index{1} << 31) * ratio / page.bits);
   check_image_size(page.height, page.width, most);
   // Tiles reach past the edges, and are decoded whole.
-  const auto padded = [](Index side, Index block) { return ceil_div(side, block) * block; };
   if (page.block_height < 1 || page.block_width < 1 ||
-      padded(page.height, page.block_height) > 2 * most / padded(page.width, page.block_width))
+      round_up(page.height, page.block_height) > 2 * most / round_up(page.width, page.block_width))
     fail("is a damaged TIFF (it cannot hold tiles of {} by {} pixels)", page.block_height, page.block_width);
 }
 

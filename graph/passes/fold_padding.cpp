@@ -1,6 +1,6 @@
-#include "spool/autograd/ops/chain.hpp"
 #include "spool/autograd/ops/shape.hpp"
 #include "spool/graph/passes.hpp"
+#include "spool/graph/passes/links.hpp"
 
 namespace spool::passes {
 namespace {
@@ -21,8 +21,7 @@ std::optional<Ints> foldable(const Margins& padding, const Shape& spans) {
 }
 
 bool is_never_negative(const OpGraph::Node* node) {
-  const auto* link = node != nullptr ? node->parameters<ops::Link>() : nullptr;
-  const auto* activation = link != nullptr ? std::get_if<kernels::Pointwise>(link) : nullptr;
+  const auto* activation = link_as<kernels::Pointwise>(node);
   return activation != nullptr && activation->function == kernels::Function::relu && activation->alpha == 0;
 }
 
@@ -57,8 +56,7 @@ OpGraph fold_padding(OpGraph graph) {
     }
     if (!margins) continue;
     node.inputs[0] = pad->inputs[0];
-    node.op.run = ops::chain_of({link});
-    node.op.parameters = link;
+    set_link(node, link);
   }
   return remove_dead_nodes(std::move(graph));
 }

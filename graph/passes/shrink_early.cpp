@@ -1,17 +1,11 @@
-#include "spool/autograd/ops/chain.hpp"
 #include "spool/graph/passes.hpp"
+#include "spool/graph/passes/links.hpp"
 
 namespace spool::passes {
 namespace {
 
 using Id = OpGraph::Id;
 using Node = OpGraph::Node;
-
-template <class Kind>
-const Kind* link_as(const Node* node) {
-  const auto* link = node != nullptr ? node->parameters<ops::Link>() : nullptr;
-  return link != nullptr ? std::get_if<Kind>(link) : nullptr;
-}
 
 /// The strides of a convolution whose windows are single cells, or nothing for any other node.
 std::optional<Shape> pointwise_strides(const OpGraph& graph, const Node* node) {
@@ -28,9 +22,7 @@ bool is_plain_pointwise(const OpGraph& graph, const Node* node) {
 }
 
 void set_strides(Node& node, const Ints& strides) {
-  const ops::Link link = ops::Linear{{.strides = strides}, {}, link_as<ops::Linear>(&node)->precision};
-  node.op.run = ops::chain_of({link});
-  node.op.parameters = link;
+  set_link(node, ops::Linear{{.strides = strides}, {}, link_as<ops::Linear>(&node)->precision});
 }
 
 class Shrinker {

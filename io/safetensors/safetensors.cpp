@@ -189,7 +189,7 @@ std::string write_header(const std::vector<Entry>& entries,
                                                   {"data_offsets", Config::list({entry.begin, entry.end})}}));
   }
   std::string text = to_json(Config::dict(std::move(fields)));
-  text.resize((text.size() + 7) / 8 * 8, ' ');
+  text.resize(static_cast<std::size_t>(round_up(std::ssize(text), 8)), ' ');
   const std::uint64_t size = text.size();
   if (size > max_header_bytes)
     fail("its header would take {} bytes; the limit is {}", size, max_header_bytes);

@@ -5,6 +5,7 @@
 
 #include "spool/autograd/ops/deferred.hpp"
 #include "spool/autograd/ops/pointwise.hpp"
+#include "spool/config/edit.hpp"
 
 namespace spool::detail {
 namespace {
@@ -27,9 +28,7 @@ Config as_numbers(const Config& value, Kind& kind) {
     kind = std::max(kind, value.kind() == Config::Kind::integer ? Kind::number : Kind::real);
     return value.number();
   }
-  Config list = Config::list();
-  for (const Config& item : value.items()) list.push_back(as_numbers(item, kind));
-  return list;
+  return map_items(value, [&](const Config& item) { return as_numbers(item, kind); });
 }
 
 /// A constant comes as float64.

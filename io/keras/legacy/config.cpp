@@ -6,8 +6,8 @@
 
 #include "spool/autograd/ops/arithmetic.hpp"
 #include "spool/autograd/ops/create.hpp"
+#include "spool/config/edit.hpp"
 #include "spool/config/keras_object.hpp"
-#include "spool/io/keras/legacy/edit.hpp"
 #include "spool/io/keras/legacy/tf_ops.hpp"
 #include "spool/layers/base/keras_ops.hpp"
 #include "spool/layers/base/layer_state.hpp"

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "spool/io/keras/legacy/edit.hpp"
+#include "spool/config/edit.hpp"
 
 namespace spool::keras::legacy {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "spool/config/config.hpp"
 
-namespace spool::keras::legacy {
+namespace spool {
 
 /// A list or dict with `change(item)` for each item. Any other value stays as it is.
 template <class Change>
@@ -36,4 +36,4 @@ inline Config renamed(const Config& dict, std::string_view from, std::string_vie
   return result;
 }
 
-}  // namespace spool::keras::legacy
+}  // namespace spool
