@@ -50,8 +50,7 @@ std::vector<Tensor> defer_all(Op op, std::vector<Tensor> inputs, std::vector<Ten
   if (std::ranges::any_of(inputs, &Tensor::is_trainable)) {
     fail(
         "{}: a model would neither train nor save a Variable between its layers. Make it a weight of a layer "
-        "of "
-        "your own, or pass its value()",
+        "of your own, or pass its value()",
         op.name);
   }
   if (const auto precision = kernels::PrecisionScope::current();

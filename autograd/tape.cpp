@@ -203,17 +203,15 @@ class GradientTape::Record {
     if (!is_float(source.dtype())) return "holds integers, which have no gradient";
     if (find(source) != none) {
       return "does not reach the target by ops that this tape recorded. Compute the target after the tape is "
-             "made and has "
-             "watched the source or, for a value inside a model, that model's input. For zeros, pass "
-             "{.unconnected_gradients = Unconnected::zero}";
+             "made and has watched the source or, for a value inside a model, that model's input. For zeros, "
+             "pass {.unconnected_gradients = Unconnected::zero}";
     }
     if (watches_unasked(source)) {
       return "was not read while this tape recorded, or has changed since. For zeros, pass "
              "{.unconnected_gradients = Unconnected::zero}";
     }
     return "was not watched, and comes from nothing that was. Call tape.watch() on it before using it or, "
-           "for a "
-           "value inside a frozen model, on that model's input";
+           "for a value inside a frozen model, on that model's input";
   }
 
   TapeOptions options_;

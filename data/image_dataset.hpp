@@ -45,8 +45,7 @@ class ImageDataset : public Dataset {
   std::shared_ptr<const Files> files_;
 };
 
-/// The PNG and JPEG files under `directory`, which has a folder for each class. Each is read as by
-/// load_image.
+/// The images under `directory`, which has a folder for each class. Each is read as by load_image.
 ///
 /// Hidden files and notes are passed over. Any other file in a class is an error, as is a class without
 /// images. With `shuffle`, the classes are mixed from the start, so split() and take() give fair parts.

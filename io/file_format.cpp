@@ -25,8 +25,7 @@ constexpr std::string_view onnx_field_tags = "\x08\x12\x1a\x22\x28\x32\x3a\x42\x
   if (extension == ".npz" || extension == ".npy") {
     fail(
         "is in the NumPy format. Build the model, then pass the arrays from load_npz to set_weights, in "
-        "Keras's "
-        "order and shapes");
+        "Keras's order and shapes");
   }
   fail("{}", otherwise);
 }

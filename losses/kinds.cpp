@@ -72,8 +72,8 @@ Tensor binary_terms(In in, const Tensor& target) {
 
 Tensor binary_crossentropy(In in) { return ops::mean(binary_terms(in, smoothed(in, 2)), -1); }
 
-/// The focal factor, from the probability of a wrong answer. The bound keeps its slope finite for any gamma.
-Tensor focus(In in, const Tensor& wrong) {
+/// From the probability of a wrong answer. The bound keeps its slope finite for any gamma.
+Tensor focal_factor(In in, const Tensor& wrong) {
   if (in.options.gamma == 2) return ops::square(wrong);
   return ops::power(ops::clip(wrong, epsilon, 1), in.options.gamma);
 }
@@ -92,7 +92,7 @@ Tensor class_weights(In in) {
 Tensor binary_focal(In in) {
   const Tensor target = smoothed(in, 2);
   const Tensor p = in.are_logits ? ops::sigmoid(in.y_pred) : in.y_pred;
-  Tensor terms = focus(in, target + p * (1 - 2 * target)) * binary_terms(in, target);
+  Tensor terms = focal_factor(in, target + p * (1 - 2 * target)) * binary_terms(in, target);
   if (in.options.apply_class_balancing) {
     const Tensor alpha = class_weights(in);
     terms *= target * (2 * alpha - 1) + (1 - alpha);
@@ -103,13 +103,14 @@ Tensor binary_focal(In in) {
 Tensor categorical_focal(In in) {
   const Tensor log_p = log_probabilities(in);
   const Tensor weights = smoothed(in, log_p.shape()[-1]) * class_weights(in);
-  return -ops::sum(weights * focus(in, -ops::expm1(log_p)) * log_p, -1);
+  return -ops::sum(weights * focal_factor(in, -ops::expm1(log_p)) * log_p, -1);
 }
 
 Tensor sparse_focal(In in) {
   const Tensor alpha = class_weights(in);
-  const Tensor surprise = sparse_crossentropy(in);
-  return focus(in, -ops::expm1(-surprise)) * surprise * (alpha.rank() == 0 ? alpha : pick(alpha, in.y_true));
+  const Tensor crossentropy = sparse_crossentropy(in);
+  return focal_factor(in, -ops::expm1(-crossentropy)) * crossentropy *
+         (alpha.rank() == 0 ? alpha : pick(alpha, in.y_true));
 }
 
 Tensor kl_divergence(In in) {
@@ -125,9 +126,10 @@ Tensor dice(In in) {
 
 Tensor tversky(In in) {
   const Tensor both = total(in, in.y_true * in.y_pred);
-  const Tensor false_yeses = total(in, in.y_pred) - both;
-  const Tensor false_noes = total(in, in.y_true) - both;
-  return 1 - both / (both + false_yeses * in.options.alpha[0] + false_noes * in.options.beta + epsilon);
+  const Tensor false_positives = total(in, in.y_pred) - both;
+  const Tensor false_negatives = total(in, in.y_true) - both;
+  return 1 -
+         both / (both + false_positives * in.options.alpha[0] + false_negatives * in.options.beta + epsilon);
 }
 
 /// Targets of 0 stand for -1, unless the batch also has some that are neither 0 nor 1.

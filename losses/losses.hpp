@@ -74,7 +74,7 @@ struct PerClass : std::vector<double> {
 };
 
 struct BinaryFocalOptions {
-  bool apply_class_balancing = false;  ///< Whether a yes weighs `alpha`, and a no `1 - alpha`
+  bool apply_class_balancing = false;  ///< Whether class 1 weighs `alpha`, and class 0 `1 - alpha`
   double alpha = 0.25;
   double gamma = 2;
   bool from_logits = false;
@@ -148,8 +148,8 @@ struct Dice : Loss {
 };
 
 struct TverskyOptions {
-  double alpha = 0.5;  ///< What a false yes costs
-  double beta = 0.5;   ///< What a false no costs
+  double alpha = 0.5;  ///< What a false positive costs
+  double beta = 0.5;   ///< What a false negative costs
   std::string reduction = "sum_over_batch_size";
   std::string name{};
   Ints axis{};

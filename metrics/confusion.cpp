@@ -1,4 +1,4 @@
-// The metrics that count true and false yeses at thresholds.
+// The metrics that count true and false positives at thresholds.
 
 #include <cmath>
 
@@ -14,21 +14,21 @@ namespace {
 
 constexpr Index max_thresholds = 1'000'000;
 
-/// Whether each target is a yes, in the shape of the predictions.
-Tensor yeses_of(std::string_view name, const Tensor& y_true, const Tensor& y_pred) {
+/// Whether each target is positive, in the shape of the predictions.
+Tensor positives_of(std::string_view name, const Tensor& y_true, const Tensor& y_pred) {
   losses::check_same_shape(name, y_true, y_pred.shape());
   return ops::not_equal(y_true.view(y_pred.shape()), 0);
 }
 
-/// One of the four ways in which a target and a prediction can meet.
+/// One of the four cells of the confusion matrix.
 struct Cell {
-  bool is_yes;
-  bool says_yes;
+  bool is_positive;
+  bool predicts_positive;
 };
-constexpr Cell true_yes{true, true};
-constexpr Cell false_yes{false, true};
-constexpr Cell true_no{false, false};
-constexpr Cell false_no{true, false};
+constexpr Cell true_positive{true, true};
+constexpr Cell false_positive{false, true};
+constexpr Cell true_negative{false, false};
+constexpr Cell false_negative{true, false};
 
 /// The count of one cell. With a second cell, it is the first one's share of both.
 class Count : public Formula {
@@ -39,7 +39,9 @@ class Count : public Formula {
       fail("{}: thresholds must lie between 0 and 1; received {}", who, threshold);
   }
 
-  std::optional<bool> higher_is_better() const override { return cells_[0].is_yes == cells_[0].says_yes; }
+  std::optional<bool> higher_is_better() const override {
+    return cells_[0].is_positive == cells_[0].predicts_positive;
+  }
   bool takes_probabilities(const Shape& /*predicted*/) const override { return is_probability(threshold_); }
   std::size_t total_count() const override { return cells_.size(); }
   double result(std::span<const double> totals) const override {
@@ -52,14 +54,15 @@ class Count : public Formula {
     if (class_id_ && (*class_id_ < 0 || *class_id_ >= classes)) {
       fail("{}: class_id must lie between 0 and {}; received {}", name, classes - 1, *class_id_);
     }
-    const Tensor is_yes = yeses_of(name, y_true, y_pred);
-    const Tensor says_yes = y_pred > threshold_;
+    const Tensor is_positive = positives_of(name, y_true, y_pred);
+    const Tensor predicts_positive = y_pred > threshold_;
     Tensor weights = weights_of(name, y_pred, sample_weight);
     if (class_id_) weights = ops::where(ops::equal(ops::arange(classes), *class_id_), weights, 0);
     Tensor so_far;
     for (std::size_t i = 0; i < cells_.size(); ++i) {
-      const Tensor is_in = ops::logical_and(cells_[i].is_yes ? is_yes : ops::logical_not(is_yes),
-                                            cells_[i].says_yes ? says_yes : ops::logical_not(says_yes));
+      const Tensor is_in = ops::logical_and(
+          cells_[i].is_positive ? is_positive : ops::logical_not(is_positive),
+          cells_[i].predicts_positive ? predicts_positive : ops::logical_not(predicts_positive));
       so_far = i == 0 ? is_in : ops::logical_or(so_far, is_in);
       add_sum(totals[i], ops::where(so_far, weights, 0));
     }
@@ -78,11 +81,11 @@ Metric count_of(std::string_view class_name, Cell cell, const CountOptions& opti
 
 Metric true_share(std::string_view class_name, Cell mistake, const ThresholdOptions& options) {
   return built_in(class_name, options,
-                  std::make_shared<Count>(class_name, std::vector{true_yes, mistake}, options.thresholds,
+                  std::make_shared<Count>(class_name, std::vector{true_positive, mistake}, options.thresholds,
                                           options.class_id));
 }
 
-/// The totals are a histogram: the noes and the yeses between each pair of neighbouring thresholds.
+/// The totals are a histogram: the negatives and the positives between each pair of neighbouring thresholds.
 class Area : public Formula {
  public:
   explicit Area(const AUCOptions& options)
@@ -111,7 +114,7 @@ class Area : public Formula {
            places.to_vector()[static_cast<std::size_t>(bad[0])] / buckets);
     });
     const Tensor bucket = ops::cast(ops::clip(ops::ceil(places), 1, buckets) - 1, DType::int32);
-    const Tensor bins = bucket * 2 + ops::cast(yeses_of(name, y_true, y_pred), DType::int32);
+    const Tensor bins = bucket * 2 + ops::cast(positives_of(name, y_true, y_pred), DType::int32);
     const Tensor weights = ops::broadcast_to(weights_of(name, y_pred, sample_weight), y_pred.shape());
     add_each(totals,
              kernels::scatter(weights.view({bins.size()}), bins.view({bins.size()}), 0, std::ssize(totals)));
@@ -119,24 +122,24 @@ class Area : public Formula {
 
   double result(std::span<const double> totals) const override {
     double area = 0;
-    double noes = 0;  // Above the threshold, as it falls
-    double yeses = 0;
+    double negatives = 0;  // Above the threshold, as it falls
+    double positives = 0;
     for (std::size_t end = totals.size(); end > 0; end -= 2) {
-      const double new_noes = totals[end - 2];
-      const double new_yeses = totals[end - 1];
+      const double new_negatives = totals[end - 2];
+      const double new_positives = totals[end - 1];
       if (roc_) {
-        area += new_noes * (yeses + new_yeses / 2);
-      } else if (new_yeses > 0) {
-        // Within a bucket the true yeses grow linearly with all predicted, so precision is a hyperbola.
-        const double predicted = noes + yeses;
-        const double slope = new_yeses / (new_noes + new_yeses);
-        area += slope * (new_yeses +
-                         (yeses - slope * predicted) * std::log1p(share(new_noes + new_yeses, predicted)));
+        area += new_negatives * (positives + new_positives / 2);
+      } else if (new_positives > 0) {
+        // Within a bucket the true positives grow linearly with all predicted, so precision is a hyperbola.
+        const double predicted = negatives + positives;
+        const double slope = new_positives / (new_negatives + new_positives);
+        area += slope * (new_positives + (positives - slope * predicted) *
+                                             std::log1p(share(new_negatives + new_positives, predicted)));
       }
-      noes += new_noes;
-      yeses += new_yeses;
+      negatives += new_negatives;
+      positives += new_positives;
     }
-    return share(area, roc_ ? noes * yeses : yeses);
+    return share(area, roc_ ? negatives * positives : positives);
   }
 
  private:
@@ -146,20 +149,21 @@ class Area : public Formula {
 
 }  // namespace
 
-Precision::Precision(const ThresholdOptions& options) : Metric(true_share("Precision", false_yes, options)) {}
-Recall::Recall(const ThresholdOptions& options) : Metric(true_share("Recall", false_no, options)) {}
+Precision::Precision(const ThresholdOptions& options)
+    : Metric(true_share("Precision", false_positive, options)) {}
+Recall::Recall(const ThresholdOptions& options) : Metric(true_share("Recall", false_negative, options)) {}
 
 TruePositives::TruePositives(const CountOptions& options)
-    : Metric(count_of("TruePositives", true_yes, options)) {}
+    : Metric(count_of("TruePositives", true_positive, options)) {}
 
 FalsePositives::FalsePositives(const CountOptions& options)
-    : Metric(count_of("FalsePositives", false_yes, options)) {}
+    : Metric(count_of("FalsePositives", false_positive, options)) {}
 
 TrueNegatives::TrueNegatives(const CountOptions& options)
-    : Metric(count_of("TrueNegatives", true_no, options)) {}
+    : Metric(count_of("TrueNegatives", true_negative, options)) {}
 
 FalseNegatives::FalseNegatives(const CountOptions& options)
-    : Metric(count_of("FalseNegatives", false_no, options)) {}
+    : Metric(count_of("FalseNegatives", false_negative, options)) {}
 
 AUC::AUC(const AUCOptions& options) : Metric(built_in("AUC", options, std::make_shared<Area>(options))) {}
 

@@ -93,21 +93,21 @@ class RootMeanSquaredError : public Metric {
   explicit RootMeanSquaredError(const MetricOptions& options = {});
 };
 
-// From here to AUC, they take each prediction as a yes or no of its own. A target that is not 0 is a yes.
+// From here to AUC, each prediction is a binary decision of its own. A target that is not 0 is positive.
 
 struct ThresholdOptions {
-  double thresholds = 0.5;          ///< A prediction above this is a yes. One number, under Keras's name
+  double thresholds = 0.5;          ///< A prediction above this is positive. One number, under Keras's name
   std::optional<Index> class_id{};  ///< Counts only this entry of the last axis
   std::string name{};
 };
 
-/// The share of the predicted yeses that are right.
+/// The share of the positive predictions that are right.
 class Precision : public Metric {
  public:
   explicit Precision(const ThresholdOptions& options = {});
 };
 
-/// The share of the true yeses that were predicted.
+/// The share of the positive targets that were predicted as positive.
 class Recall : public Metric {
  public:
   explicit Recall(const ThresholdOptions& options = {});
@@ -118,25 +118,25 @@ struct CountOptions {
   std::string name{};
 };
 
-/// The number of yeses that were predicted.
+/// The number of positive targets that were predicted as positive.
 class TruePositives : public Metric {
  public:
   explicit TruePositives(const CountOptions& options = {});
 };
 
-/// The number of noes that were taken for yeses.
+/// The number of negative targets that were predicted as positive.
 class FalsePositives : public Metric {
  public:
   explicit FalsePositives(const CountOptions& options = {});
 };
 
-/// The number of noes that were predicted.
+/// The number of negative targets that were predicted as negative.
 class TrueNegatives : public Metric {
  public:
   explicit TrueNegatives(const CountOptions& options = {});
 };
 
-/// The number of yeses that were taken for noes.
+/// The number of positive targets that were predicted as negative.
 class FalseNegatives : public Metric {
  public:
   explicit FalseNegatives(const CountOptions& options = {});
@@ -161,7 +161,7 @@ struct F1Options {
   /// "macro" is the mean over the classes, "weighted" weighs each by its samples, and "micro" pools the
   /// counts. "none" gives the plain mean too, as the logs hold single numbers.
   std::string average = "none";
-  /// A prediction above this is a yes. If not given, only the largest along the last axis is.
+  /// A prediction above this is positive. If not given, only the largest along the last axis is.
   std::optional<double> threshold{};
   std::string name{};
 };

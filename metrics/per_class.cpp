@@ -195,14 +195,14 @@ class FScore : public SizedLater<FScore> {
     check_classes(name, output.shape());
     if (!threshold_ && classes_ == 1)
       fail("{}: one output is always the largest, so give a threshold, such as 0.5", name);
-    const Tensor says_yes =
+    const Tensor predicts_positive =
         threshold_ ? output > *threshold_
                    : ops::logical_and(output >= ops::max(output, -1, true), ops::abs(output) > 1e-9);
     const Tensor weights = weights_of(name, output, sample_weight);
-    const Tensor yeses = ops::cast(target, DType::float64) * weights;
-    add_columns(totals, in_both, ops::where(says_yes, yeses, 0));
-    add_columns(totals, in_targets, yeses);
-    add_columns(totals, in_predictions, ops::where(says_yes, weights, 0));
+    const Tensor positives = ops::cast(target, DType::float64) * weights;
+    add_columns(totals, in_both, ops::where(predicts_positive, positives, 0));
+    add_columns(totals, in_targets, positives);
+    add_columns(totals, in_predictions, ops::where(predicts_positive, weights, 0));
   }
 
   std::vector<double> class_results(Sums totals) const override {

@@ -40,11 +40,11 @@ void add(Profile::Pass& total, const Profile::Pass& lap) {
 Profile measure(const Model& model, const Tensors& x, bool training) {
   Profile profile;
   Stopwatch watch;
-  std::optional<std::size_t> going_back;  // the step whose backward pass is running
+  std::optional<std::size_t> in_backward;  // the step whose backward pass is running
   const auto turn_to = [&](std::optional<std::size_t> step) {
     const Profile::Pass lap = watch.lap();
-    if (going_back) add(profile.steps[*going_back].backward, lap);
-    going_back = step;
+    if (in_backward) add(profile.steps[*in_backward].backward, lap);
+    in_backward = step;
   };
 
   std::optional<GradientTape> tape;

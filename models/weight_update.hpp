@@ -32,7 +32,7 @@ class WeightUpdate {
 /// Pairs them as Model::set_named_weights describes.
 WeightUpdate pair_by_name(const Model& model, std::map<std::string, Tensor> arrays);
 
-/// "3 are missing: a, b, c; 1 is ...", with long lists cut short. It is empty if all matched.
+/// "Weights without an array (2): a, b. Arrays without ...", with long lists cut short. Empty if all matched.
 std::string describe_misfits(const WeightsReport& report);
 
 }  // namespace spool::detail

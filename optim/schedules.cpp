@@ -172,11 +172,11 @@ void from_config(const Config& config, LearningRate& rate) {
     rate = config.number();
     return;
   }
-  // Each of `blanks` is a schedule for the file's options to overwrite.
-  const auto load_one_of = [&]<class... Schedules>(const Schedules&... blanks) {
+  // Each of `placeholders` is a schedule for the file's options to overwrite.
+  const auto load_one_of = [&]<class... Schedules>(const Schedules&... placeholders) {
     const std::size_t wanted = find_name("schedule", keras_name(config), {Schedules::class_name...});
     std::size_t position = 0;
-    ((position++ == wanted ? void(rate = load_schedule(config.at("config"), blanks)) : void()), ...);
+    ((position++ == wanted ? void(rate = load_schedule(config.at("config"), placeholders)) : void()), ...);
   };
   load_one_of(ExponentialDecay(1, 1, 1), CosineDecay(1, 1), PiecewiseConstantDecay({}, {1}),
               PolynomialDecay(1, 1), InverseTimeDecay(1, 1, 1), CosineDecayRestarts(1, 1));

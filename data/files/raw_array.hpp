@@ -1,6 +1,6 @@
 #pragma once
 
-// The part that IDX and .npy files share: numbers of some machine type, one after another.
+// The part that IDX, .npy, safetensors and ONNX files share: numbers of some machine type, one after another.
 
 #include <bit>
 

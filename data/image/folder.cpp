@@ -116,8 +116,7 @@ void check_names(const fs::path& directory, const std::vector<std::string>& name
   if (absent.empty() || unnamed.empty()) return;
   fail(
       "{}: class_names has {}, with no folder, and leaves out the folders {}. If no name is misspelt, make "
-      "an "
-      "empty folder for each absent class",
+      "an empty folder for each absent class",
       directory.string(), absent, unnamed);
 }
 

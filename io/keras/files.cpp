@@ -186,8 +186,7 @@ WeightsReport restore(const Source& source, const Model& model, hdf5::Arrays arr
   if (options.by_name) {
     fail(
         "pairs layers by their class and order, so by_name cannot be used. Save the weights as .safetensors, "
-        "or "
-        "pass {{.skip_mismatch = true}}");
+        "or pass {{.skip_mismatch = true}}");
   }
   if (!options.optimizer.value_or(model.compiled() != nullptr && !options.skip_mismatch))
     return restore_layers(model, arrays, options.skip_mismatch);

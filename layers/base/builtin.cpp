@@ -95,8 +95,7 @@ Index known_size(const Shape& input, int axis, Index built_for) {
   if (input[axis] == None) {
     fail(
         "the size of axis {} must be known; received the shape {}. Give the Input that size, or pool "
-        "globally "
-        "in place of Flatten",
+        "globally in place of Flatten",
         axis, input);
   }
   if (built_for != None && input[axis] != built_for) {

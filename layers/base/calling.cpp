@@ -80,8 +80,8 @@ kernels::Precision precision_of(const LayerBase& layer) {
 std::vector<Tensor> call_with(const LayerBase& layer, Inputs inputs, const CallOptions& options) {
   const detail::ForwardPass pass(layer);
   const kernels::PrecisionScope scope(precision_of(layer));
-  const bool is_at_rest = !options.training.has_value() && has_weights(layer);
-  const ActiveCall active(layer, is_at_rest ? false : options.training, options);
+  const bool defaults_to_inference = !options.training.has_value() && has_weights(layer);
+  const ActiveCall active(layer, defaults_to_inference ? false : options.training, options);
   std::vector<Tensor> outputs = layer.call_all(inputs, active.training.value_or(layer.state().augments));
   if (const Regularizer& regularizer = layer.state().activity_regularizer) {
     for (const Tensor& y : outputs) detail::add_loss(layer, activity_penalty(regularizer, y));

@@ -140,8 +140,7 @@ void check_rebuilds(const Layer& layer) try {
 } catch (const Error& error) {
   fail(
       "{} would not load as it is: {}. List each of its options in fields(), and make each weight with "
-      "add_weight. "
-      "save_weights needs neither",
+      "add_weight. save_weights needs neither",
       layer.base().title(), error.what());
 }
 

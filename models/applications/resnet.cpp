@@ -101,8 +101,7 @@ Model make_resnet(const std::string& name, Block kind, const std::array<int, 4>&
         if (report.all_matched()) return model;
         fail(
             "{}: is for another network, or for other classes or channels. {}. For a classifier of your own, "
-            "pass "
-            "{{.include_top = false}}",
+            "pass {{.include_top = false}}",
             options.weights.string(), detail::describe_misfits(report));
       });
 }

@@ -61,8 +61,7 @@ std::vector<Variable> in_file_order(const Layer& layer, const Names& names) {
                           [&](const Variable& weight) { return is_statistic(weight.name()); })) {
     fail(
         "{}: the file lists its weights in another order. Freeze the layers that were frozen when it was "
-        "saved, or "
-        "give them the names that they had",
+        "saved, or give them the names that they had",
         layer.base().title());
   }
   return weights;

@@ -7,7 +7,6 @@
 #include <unordered_set>
 
 #include "spool/autograd/ops.hpp"
-#include "spool/data/files/read_file.hpp"
 #include "spool/io/onnx/import/rewrites.hpp"
 #include "spool/io/onnx/import/sizes.hpp"
 #include "spool/io/onnx/onnx.hpp"
@@ -62,9 +61,9 @@ std::unordered_set<std::string> remove_dead_nodes(std::vector<proto::Node>& node
 
 /// Runs the ops that a rule made from a placeholder, on a constant. Their shapes are known before they run,
 /// so a file cannot make them fill the memory.
-class Folder {
+class ConstantFolder {
  public:
-  Folder(const Tensor& constant, ArrayReader& arrays)
+  ConstantFolder(const Tensor& constant, ArrayReader& arrays)
       : placeholder(defer({"input", {}}, {}, {constant.shape(), constant.dtype()})),
         arrays_(arrays),
         results_{{&node_of(placeholder), {constant}}} {}
@@ -190,7 +189,7 @@ class Importer {
     if (inputs.empty() || !inputs[0].defined()) fail("input 0 is missing");
     const bool has_weights =
         std::ranges::any_of(inputs, [](const Value& x) { return x.has_weights && is_float(x.dtype()); });
-    Folder folder(inputs[0].plain(), session_.arrays);
+    ConstantFolder folder(inputs[0].plain(), session_.arrays);
     inputs[0] = Value(folder.placeholder);
     Call call(node, std::move(inputs), session_);
     std::vector<Value> outputs = rule_for(node).run(call);
