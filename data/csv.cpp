@@ -11,6 +11,7 @@
 #include "spool/data/csv/number.hpp"
 #include "spool/data/files/read_file.hpp"
 #include "spool/data/files/unicode.hpp"
+#include "spool/kernels/cpu/threads/parallel.hpp"
 
 namespace spool {
 namespace {
@@ -36,6 +37,22 @@ std::string some_of(const std::vector<std::string>& names) {
 std::string folded(std::string_view text) {
   if (text.size() > 1 && text.ends_with('.')) text.remove_suffix(1);
   return detail::case_folded(text);
+}
+
+/// Calls `body` for each of `count` items, on all threads. An error is that of the first item to fail.
+template <class Body>
+void for_each_item(std::size_t count, std::size_t cells_each, const Body& body) {
+  constexpr Index cycles_per_cell = 50;
+  const auto run = [&](Index begin, Index end) {
+    for (Index i = begin; i < end; ++i) body(static_cast<std::size_t>(i));
+  };
+  try {
+    kernels::cpu::parallel_for(static_cast<Index>(count), static_cast<Index>(cells_each) * cycles_per_cell,
+                               run);
+  } catch (const Error&) {
+    run(0, static_cast<Index>(count));  // An earlier item may fail too.
+    throw;
+  }
 }
 
 Grid read_grid(std::string bytes, const CsvOptions& options) {
@@ -182,10 +199,15 @@ struct Table::Content {
   void fill_gaps(std::size_t column, T* first, std::size_t stride) const {
     std::vector<double> values(samples.size());
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = first[i * stride];
-    if (rule != GapRule::fill && std::ranges::all_of(values, [](double value) { return std::isnan(value); }))
+    const auto gaps = std::ranges::count_if(values, [](double value) { return std::isnan(value); });
+    if (gaps == 0) return;
+    if (rule != GapRule::fill && gaps == std::ssize(values))
       fail(R"({}: the column "{}" has only gaps, and so no value to fill them from)", path, columns[column]);
     detail::fill_gaps(values, rule, fill_value);
-    for (std::size_t i = 0; i < values.size(); ++i) first[i * stride] = static_cast<T>(values[i]);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      // Other threads fill the columns beside this one, so a needless write would take their cache line.
+      if (std::isnan(first[i * stride])) first[i * stride] = static_cast<T>(values[i]);
+    }
   }
 
   /// The classes of a column, given the first row of each of its spellings.
@@ -196,13 +218,13 @@ struct Table::Content {
     std::map<std::string, std::string> by_meaning;
     for (const auto& [cell, row] : first_rows) {
       const std::string meaning = value(cell) ? fmt::format("{}", *value(cell)) : folded(cell);
-      const std::string& twin = by_meaning.emplace(meaning, composed(cell)).first->second;
-      if (twin == composed(cell)) continue;
+      const std::string& first_spelling = by_meaning.emplace(meaning, composed(cell)).first->second;
+      if (first_spelling == composed(cell)) continue;
       refuse(
           row, column,
           fmt::format(
               "\"{}\" and \"{}\" look like one class; spell them alike, or list the classes in class_names",
-              cell, twin));
+              cell, first_spelling));
     }
     std::vector<std::string> names;
     for (auto& [meaning, name] : by_meaning) names.push_back(std::move(name));
@@ -238,7 +260,6 @@ Tensor Table::numbers(const std::vector<std::string>& names, DType dtype) const 
   struct Wanted {
     std::size_t column;
     char decimal;
-    bool has_gap = false;
   };
   const Content& table = *content_;
   std::vector<Wanted> wanted;
@@ -249,17 +270,18 @@ Tensor Table::numbers(const std::vector<std::string>& names, DType dtype) const 
   }
   Tensor result = Tensor::uninitialized({rows(), std::ssize(names)}, dtype);
   visit_float("Table::numbers", dtype, [&]<class T>(T) {
-    T* to = result.mutable_data<T>();
-    for (const std::size_t row : table.samples) {
-      for (auto& [column, decimal, has_gap] : wanted) {
+    T* const values = result.mutable_data<T>();
+    for_each_item(table.samples.size(), wanted.size(), [&](std::size_t sample) {
+      const std::size_t row = table.samples[sample];
+      T* to = values + sample * wanted.size();
+      for (const auto& [column, decimal] : wanted) {
         *to = static_cast<T>(table.number(row, column, decimal));
-        has_gap = has_gap || std::isnan(*to);
         if (std::isinf(*to++)) table.refuse(row, column, "the number is too large for float32");
       }
-    }
-    for (std::size_t i = 0; i < wanted.size() && table.rule >= GapRule::fill; ++i) {
-      if (wanted[i].has_gap) table.fill_gaps(wanted[i].column, result.mutable_data<T>() + i, wanted.size());
-    }
+    });
+    if (table.rule < GapRule::fill) return;
+    for_each_item(wanted.size(), table.samples.size(),
+                  [&](std::size_t i) { table.fill_gaps(wanted[i].column, values + i, wanted.size()); });
   });
   return result;
 }
@@ -268,7 +290,10 @@ Labels Table::labels(const std::string& name, std::vector<std::string> class_nam
   const Content& table = *content_;
   const std::size_t column = table.position(name);
   std::map<std::string_view, std::size_t> first_rows;
-  for (const std::size_t row : table.samples) first_rows.try_emplace(table.grid.cell(row, column), row);
+  std::vector<std::size_t> first_alike;  // for each sample, the first row that has its spelling
+  first_alike.reserve(table.samples.size());
+  for (const std::size_t row : table.samples)
+    first_alike.push_back(first_rows.try_emplace(table.grid.cell(row, column), row).first->second);
   std::erase_if(first_rows, [&](const auto& entry) {
     const auto& [cell, row] = entry;
     if (!table.is_gap(row, column) || std::ranges::count(class_names, cell) > 0) return false;
@@ -284,19 +309,18 @@ Labels Table::labels(const std::string& name, std::vector<std::string> class_nam
   std::map<std::string, std::int32_t> label_of_class;
   for (std::int32_t label = 0; const std::string& known : class_names)
     label_of_class.emplace(composed(known), label++);
-  std::map<std::string_view, double> label_of_cell;
+  std::vector<double> label_of_row(table.grid.rows(), NAN);
   for (const auto& [cell, row] : first_rows) {
     const auto found = label_of_class.find(composed(cell));
     if (found == label_of_class.end())
       table.refuse(row, column,
                    fmt::format("\"{:.60}\" is none of the classes {}", cell, some_of(class_names)));
-    label_of_cell.emplace(cell, found->second);
+    label_of_row[row] = found->second;
   }
 
   std::vector<double> y;
   y.reserve(table.samples.size());
-  for (const std::size_t row : table.samples)
-    y.push_back(label_of_cell.try_emplace(table.grid.cell(row, column), NAN).first->second);
+  for (const std::size_t row : first_alike) y.push_back(label_of_row[row]);
   detail::fill_gaps(y, table.rule == GapRule::ffill ? GapRule::ffill : GapRule::fill, -1);
   return {Tensor({rows()}, std::vector<std::int32_t>(y.begin(), y.end())), std::move(class_names)};
 }

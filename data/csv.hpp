@@ -26,9 +26,8 @@ struct CsvOptions {
   /// - "drop": the table leaves out each row that has a gap in any column with a name.
   /// - "nan": it is NaN, or the label -1.
   /// - "fill", "mean", "median": it is `fill_value`, or that figure of its column.
-  /// - "ffill", "interpolate": it is the value above it, or lies on the line between those above and below.
-  /// At
-  ///   an end of the column it is the nearest value.
+  /// - "ffill", "interpolate": it is the value above it, or lies on the line between those above and
+  ///   below. At an end of the column it is the nearest value.
   ///
   /// Labels cannot be computed, so under "fill", "mean", "median" and "interpolate" their gaps stay errors.
   std::string gaps = "error";
@@ -54,7 +53,7 @@ class Table {
   /// The samples, without those that were dropped for their gaps.
   Index rows() const;
 
-  /// Those columns as (rows, names), in float32 or float64.
+  /// Those columns as (rows, names), in float32 or float64. A large table is converted on all threads.
   Tensor numbers(const std::vector<std::string>& names, DType dtype = DType::float32) const;
   Tensor numbers(std::initializer_list<std::string> names, DType dtype = DType::float32) const {
     return numbers(std::vector(names), dtype);

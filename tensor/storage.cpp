@@ -3,21 +3,13 @@
 #include <vector>
 
 #include "spool/tensor/locks.hpp"
-#include "spool/tensor/memory.hpp"
+#include "spool/tensor/pool_allocator.hpp"
 #include "spool/tensor/xtensor_headers.hpp"
 
 namespace spool::detail {
 namespace {
 
 constexpr std::size_t max_cached = 6;
-
-template <class T>
-struct PoolAllocator {
-  using value_type = T;
-  T* allocate(std::size_t count) { return static_cast<T*>(allocate_buffer(count * sizeof(T))); }
-  void deallocate(T* buffer, std::size_t count) noexcept { free_buffer(buffer, count * sizeof(T)); }
-  bool operator==(const PoolAllocator&) const = default;
-};
 
 // A few elements live inside the storage itself, which spares a scalar op the visit to the pool.
 using SmallContainer = std::array<std::byte, 64>;

@@ -1,6 +1,7 @@
 #include "spool/data/csv/grid.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "spool/data/files/unicode.hpp"
 
@@ -29,8 +30,8 @@ std::string_view take_line(std::string_view& text) {
 
 /// The position of the first `delimiter` or line end from `start` on, or the end of `text`.
 std::size_t cell_end(std::string_view text, char delimiter, std::size_t start = 0) {
-  const char twin = delimiter == ' ' ? '\t' : delimiter;
-  const auto ends = [&](char c) { return c == delimiter || c == twin || c == '\n' || c == '\r'; };
+  const char second_delimiter = delimiter == ' ' ? '\t' : delimiter;
+  const auto ends = [&](char c) { return c == delimiter || c == second_delimiter || c == '\n' || c == '\r'; };
   while (start < text.size() && !ends(text[start])) ++start;
   return start;
 }
@@ -56,6 +57,18 @@ std::size_t closing_quote(std::string_view text, std::size_t open) {
   while (close != std::string_view::npos && text.substr(close + 1).starts_with('"'))
     close = text.find('"', close + 2);
   return close;
+}
+
+/// Whether each byte is from 1 to 127. Takes eight at a time.
+bool is_ascii(std::string_view text) {
+  std::uint64_t all = 0;
+  std::size_t at = 0;
+  for (std::uint64_t word = 0; at + sizeof word <= text.size(); at += sizeof word) {
+    std::memcpy(&word, text.data() + at, sizeof word);
+    all |= word;
+  }
+  for (const char c : text.substr(at)) all |= static_cast<unsigned char>(c);
+  return (all & 0x8080808080808080) == 0 && text.find('\0') == std::string_view::npos;
 }
 
 }  // namespace
@@ -137,8 +150,7 @@ void Grid::read_any_cell(std::string_view& text, Row& row) {
 }
 
 std::string decode_text(std::string bytes, const std::string& encoding) {
-  const auto is_ascii = [](unsigned char byte) { return byte > 0 && byte < 128; };
-  if (encoding == "UTF-8" && std::ranges::all_of(bytes, is_ascii)) return bytes;
+  if (encoding == "UTF-8" && is_ascii(bytes)) return bytes;
   auto [text, is_whole] = to_utf8(std::move(bytes), encoding);
   if (const std::string_view good = std::string_view(text).substr(0, text.find('\0'));
       !is_whole || good.size() < text.size()) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "spool/tensor/pool_allocator.hpp"
 #include "spool/tensor/tensor.hpp"
 
 namespace spool::detail {
@@ -49,10 +50,10 @@ class Grid {
   void read_cell(std::string_view& text, Row& row);
   void read_any_cell(std::string_view& text, Row& row);
 
-  /// The cells, end to end, and where each starts.
-  std::string text_;
-  std::vector<std::size_t> bounds_{0};
-  std::vector<Row> rows_;
+  /// The cells, end to end, and where each starts. The pool's huge pages spare them most page faults.
+  std::basic_string<char, std::char_traits<char>, PoolAllocator<char>> text_;
+  std::vector<std::size_t, PoolAllocator<std::size_t>> bounds_{0};
+  std::vector<Row, PoolAllocator<Row>> rows_;
   std::string error_;
   Index next_line_ = 1;
   char delimiter_;

@@ -159,9 +159,8 @@ Grid find_table(std::string_view text, const CsvOptions& options) {
   if (grid.rows() <= first_row) fail("has no rows of data");
   if (first_row == 1 && options.header_line == 0 && has_number(grid, 0) && !is_surely_header(grid, 0)) {
     fail(
-        "line {0} holds numbers, so it may be a sample and not the columns' names; give {{.names = "
-        "{{...}}}}, "
-        "or {{.header_line = {0}}} if those are the names",
+        "line {0} holds numbers, so it may be a sample and not the columns' names; give "
+        "{{.names = {{...}}}}, or {{.header_line = {0}}} if those are the names",
         grid.line(0));
   }
   refuse_totals(grid, first_row);

@@ -204,3 +204,22 @@ TEST_CASE("a malformed CSV file is refused with the cause") {
   CHECK(refuses_column_a("a,a\n1,2\n", {"several columns"}));
   CHECK(refuses([] { load_csv("absent.csv"); }, {"absent.csv", "cannot read"}));
 }
+
+TEST_CASE("CSV rows of any length keep their cells, and a large file's first bad cell is the one named") {
+  for (const std::string delimiter : {",", "\t", "   "}) {
+    INFO(delimiter);
+    std::string text;
+    std::vector<double> expected;
+    for (int column = 0; column < 150; ++column)
+      text += fmt::format("{}c{}", column ? delimiter : "", column);
+    for (int cell = 0; cell < 150 * 40; ++cell) {
+      text += fmt::format("{}{:0{}}", cell % 150 ? delimiter : "\r\n", cell, cell % 97 ? 1 + cell % 7 : 300);
+      expected.push_back(cell);
+    }
+    const Table table = parse(text);
+    CHECK(table.numbers(table.columns(), DType::float64).to_vector<double>() == expected);
+  }
+  std::string text = "a,b\n";
+  for (int line = 2; line < 20000; ++line) text += line < 9000 ? "1,2\n" : "oak,2\n";
+  CHECK(refuses_column_a(text, {"line 9000,"}));
+}
