@@ -85,7 +85,7 @@ std::string with_plain_header(std::string_view file, const BmpHeader& header) {
   bmp_field::pixels_at.set(plain, std::ssize(plain));
   bmp_field::header_size.set(plain, 108);
   bmp_field::width.set(plain, header.width);
-  bmp_field::height.set(plain, header.height);
+  bmp_field::height.set(plain, -std::abs(header.height));  // as stored: stb_image flips byte by byte
   bmp_field::planes.set(plain, 1);
   bmp_field::bits.set(plain, header.bits);
   bmp_field::compression.set(plain, header.compression);
@@ -123,7 +123,12 @@ DecodedImage decode_bmp(std::string_view file, bool as_stored) {
       stbi_image_free);
   if (!decoded) fail("is a damaged or unsupported BMP ({})", stbi_failure_reason());
   Tensor pixels = Tensor::uninitialized({height, width, channels}, DType::uint8);
-  std::copy_n(decoded.get(), pixels.size(), pixels.mutable_data<std::uint8_t>());
+  const Index row_size = Index{width} * channels;
+  for (Index row = 0; row < height; ++row) {
+    const Index stored = header.height < 0 ? row : height - 1 - row;
+    std::copy_n(decoded.get() + stored * row_size, row_size,
+                pixels.mutable_data<std::uint8_t>() + row * row_size);
+  }
   return {header.has_palette() && !as_stored ? colors_at(pixels, palette_of(file, header)) : pixels};
 }
 
