@@ -165,10 +165,13 @@ TEST_CASE("in bfloat16, each pass gives the exact sums of the rounded factors") 
     const ConvOracle expected = conv_oracle(conv, as_bfloat16(x), as_bfloat16(kernel), as_bfloat16(dy));
     for_each_rounding_target([&] {
       INFO(fmt::format("{} * {} -> {} on {}", conv.input, conv.kernel, conv.output, simd::target().name));
-      CHECK(accurate(run_pass(cpu::Folded<float>::forward(conv, kernel), conv, x, conv.output), expected.y));
-      CHECK(accurate(run_pass(cpu::Folded<float>::input_gradient(conv, kernel), conv, dy, conv.input),
-                     expected.dx));
-      CHECK(accurate(run_pass(cpu::Folded<float>::kernel_gradient(conv), conv, x, dy), expected.dkernel));
+      CHECK(accurate(run_pass(kernels::cpu::Folded<float>::forward(conv, kernel), conv, x, conv.output),
+                     expected.y));
+      CHECK(
+          accurate(run_pass(kernels::cpu::Folded<float>::input_gradient(conv, kernel), conv, dy, conv.input),
+                   expected.dx));
+      CHECK(accurate(run_pass(kernels::cpu::Folded<float>::kernel_gradient(conv), conv, x, dy),
+                     expected.dkernel));
     });
   }
 }

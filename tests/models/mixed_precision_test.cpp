@@ -1,4 +1,5 @@
 #include "spool/layers/mixed_precision.hpp"
+#include "spool/layers/activation_layers.hpp"
 
 #include "spool/autograd/ops.hpp"
 #include "spool/autograd/ops/sequence/attention.hpp"

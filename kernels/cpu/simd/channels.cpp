@@ -47,7 +47,7 @@ HWY_INLINE void fetch_ahead(const Element* values, const Index (&rows)[Height], 
   constexpr Index distance = 4096 / sizeof(Element);
   const Element* const later = values + rows[Height - 1] + distance + column * Height;
   SPOOL_UNROLL(i, Height) {
-    if (i * lanes<T> * sizeof(Element) % 64 == 0) __builtin_prefetch(later + i * lanes<T>);
+    if (i * lanes<T> * Index{sizeof(Element)} % 64 == 0) __builtin_prefetch(later + i * lanes<T>);
   }
 }
 

@@ -69,7 +69,8 @@ HWY_INLINE void store_line(const Vec<T> (&values)[points], T* to, Index step, Fo
   const auto for_each = [&](const auto& put) SPOOL_INLINE {
     SPOOL_UNROLL(i, points) {
       put(values[i]);
-      asm("" : "+r"(to += step));  // or the compiler keeps a table of the offsets in memory
+      to += step;
+      asm("" : "+r"(to));  // or the compiler keeps a table of the offsets in memory
     }
   };
   if constexpr (std::is_same_v<T, float>) {
