@@ -7,6 +7,7 @@
 #include "spool/kernels/threads.hpp"
 #include "spool/layers/convolution.hpp"
 #include "spool/layers/core.hpp"
+#include "spool/layers/merging.hpp"
 #include "spool/layers/normalization.hpp"
 #include "spool/models/model.hpp"
 #include "support/oracle.hpp"
@@ -96,21 +97,18 @@ TEST_CASE("attention in bfloat16 is within 1% of float32's, and so are its gradi
   for (std::size_t i = 0; i < exact.size(); ++i) CHECK(is_rounding_of(rounded[i], exact[i], 0.01));
 }
 
-TEST_CASE(
-    "large values between a convolution and its batch norm are bfloat16, and give the same results nearly") {
-  // 70 channels leave a part of a vector. The chain starts with a norm, and smooth activations keep it from
-  // magnifying the roundings.
-  const Sequential model{Input({45, 43, 70}),
-                         BatchNormalization(),
-                         Conv2D(70, 1, {.use_bias = false}),
-                         BatchNormalization(),
-                         Activation("silu"),
-                         DepthwiseConv2D(3, {.padding = "same", .use_bias = false}),
-                         BatchNormalization(),
-                         Conv2D(70, 1, {.use_bias = false}),
-                         BatchNormalization(),
-                         Activation("tanh")};
-  const Tensor x = noise({5, 45, 43, 70}, 1);
+TEST_CASE("large values between a convolution and its batch norm are rounded, alike at any thread count") {
+  // 70 channels leave a part of a vector. The chain starts with a norm of two joined tensors, and smooth
+  // activations keep it from magnifying the roundings.
+  const Input image({45, 43, 35});
+  SymbolicTensor value = Concatenate()({image, Activation("tanh")(image)});
+  for (const Layer& layer : std::vector<Layer>{
+           BatchNormalization(), Conv2D(70, 1, {.use_bias = false}), BatchNormalization(), Activation("silu"),
+           DepthwiseConv2D(3, {.padding = "same", .use_bias = false}), BatchNormalization(),
+           Conv2D(70, 1, {.use_bias = false}), BatchNormalization(), Activation("tanh")})
+    value = layer(value);
+  const Model model(image, value);
+  const Tensor x = noise({5, 45, 43, 35}, 1);
   const auto results = [&](const std::string& policy, int threads) {
     model.set_dtype_policy(policy);
     set_num_threads(threads);

@@ -34,10 +34,10 @@ Tiling::Tiling(const Geometry& conv, bool both, Pairing pairing) : window(conv.w
   if (!possible) return;
 
   const auto& [slice, height, width] = window;
-  step = simd::winograd_size + 1 - width.size;
+  constexpr int points = simd::winograd_size;
+  step = points + 1 - width.size;
   down = ceil_div(height.output, step);
   across = ceil_div(width.output, step);
-  constexpr int points = simd::winograd_size;
   planes = square ? points * points : points;
   taps = height.size * width.size;
   input = {{{slice.input, height.input, width.input}, conv.channels},
