@@ -21,7 +21,6 @@ class ActivationFunction {
   Tensor operator()(const Tensor& x) const;
 
   std::string_view name() const { return name_; }
-  bool is_linear() const { return is_pointwise() && pointwise_.function == kernels::Function::identity; }
   bool is_sigmoid() const { return pointwise_.function == kernels::Function::sigmoid; }
   bool is_softmax() const { return name_ == "softmax"; }
   /// Whether it is pointwise(), which a kernel can apply in passing, and not a formula in ops.

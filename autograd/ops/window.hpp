@@ -71,6 +71,5 @@ Tensor adaptive_average_pool(const Tensor& inputs, const Ints& output_size);
 
 Shape conv_shape(const Shape& inputs, const Shape& kernel, const ConvOptions& options);
 Shape conv_transpose_shape(const Shape& inputs, const Shape& kernel, const ConvTransposeOptions& options);
-Shape pool_shape(const Shape& inputs, const Ints& pool_size, const PoolOptions& options);
 
 }  // namespace spool::ops

@@ -231,8 +231,4 @@ Shape conv_transpose_shape(const Shape& inputs, const Shape& kernel, const ConvT
   return detail::conv_transpose_geometry("", inputs, kernel, options).input;
 }
 
-Shape pool_shape(const Shape& inputs, const Ints& pool_size, const PoolOptions& options) {
-  return detail::output_shape(inputs, detail::pool_window(inputs, pool_size, options, {}), inputs[-1]);
-}
-
 }  // namespace spool::ops
