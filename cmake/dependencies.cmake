@@ -18,7 +18,8 @@ find_package(PkgConfig REQUIRED)
 set(SPOOL_PACKAGES zlib)
 include(${CMAKE_CURRENT_LIST_DIR}/formats.cmake)
 pkg_check_modules(SPOOL_PACKAGES REQUIRED IMPORTED_TARGET ${SPOOL_PACKAGES})
-target_link_libraries(spool PRIVATE $<LINK_ONLY:PkgConfig::SPOOL_PACKAGES>)
+# The target would show their headers to every source.
+target_link_libraries(spool PRIVATE "$<BUILD_INTERFACE:${SPOOL_PACKAGES_LINK_LIBRARIES}>" $<INSTALL_INTERFACE:PkgConfig::SPOOL_PACKAGES>)
 pkg_check_modules(SPOOL_ZLIB REQUIRED QUIET IMPORTED_TARGET zlib)
 target_link_libraries(spool PRIVATE $<BUILD_INTERFACE:PkgConfig::SPOOL_ZLIB>)
 
