@@ -17,6 +17,10 @@ bool joins_channels(const OpGraph& graph, const OpGraph::Node& node) {
 }  // namespace
 
 OpGraph join_into_norms(OpGraph graph) {
+  const std::array<kernels::Primitive, 2> chain{
+      {{kernels::Primitive::join}, {kernels::Primitive::batch_norm}}};
+  if (kernels::longest_match(chain, true, graph.device).length < chain.size()) return graph;
+
   // For each concatenation's result: the values that it is made of, through any earlier concatenations.
   std::vector<std::vector<OpGraph::Id>> parts(graph.values.size());
   std::vector<std::vector<Origin>> origins(graph.values.size());
