@@ -4,7 +4,9 @@
 
 #include "spool/autograd/seed_scope.hpp"
 #include "spool/models/network.hpp"
+#include "spool/training/lookahead.hpp"
 #include "spool/training/loops.hpp"
+#include "spool/training/step_parts.hpp"
 #include "spool/training/training_run.hpp"
 
 namespace spool {
@@ -77,8 +79,8 @@ void TrainingRun::train_epoch() {
   }
   Progress progress(leads() ? options.verbose : 0, fmt::format("Epoch {}/{}", epoch + 1, options.epochs),
                     steps, step);
-  for (const Generator next = batches(); !stops() && step != options.steps_per_epoch;) {
-    const std::optional<Batch> batch = next();
+  for (Lookahead source(batches()); !stops() && step != options.steps_per_epoch;) {
+    const std::optional<Batch> batch = source.next();
     if (!batch && step == 0) fail("epoch {}: there are no samples", epoch + 1);
     if (!batch) break;
     notify(&Callback::on_train_batch_begin, step);
@@ -90,7 +92,9 @@ void TrainingRun::train_epoch() {
         own_draws.emplace(random::Seed(seed_ + (static_cast<std::uint64_t>(replicas.rank()) << 32),
                                        static_cast<std::uint64_t>(steps_taken)));
       }
-      return model.train_step(*batch, replicas);
+      // A Dataset's code may look at the model, so only the batches of tensors are made early.
+      if (samples == nullptr || model.device().is_cpu()) return model.train_step(*batch, replicas);
+      return run_train_step(model, *batch, replicas, [&] { source.send_next_to(model); });
     };
     const Logs logs =
         in_context([&] { return fmt::format("epoch {}, step {}", epoch + 1, step + 1); }, take_step);

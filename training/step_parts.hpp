@@ -18,6 +18,10 @@ void require_finite(const Rollback& statistics);
 void merge(const Replicas& replicas, const Share& share, const optim::Optimizer& optimizer,
            const Rollback& statistics, Totals& totals, std::vector<Tensor>& gradients);
 
+/// Model::train_step. It may call `meanwhile` before it waits for the device.
+Logs run_train_step(const Model& model, const Batch& part, const Replicas& replicas,
+                    const std::function<void()>& meanwhile = {});
+
 /// Runs CompileOptions::step on this replica's part of a batch, and adds to the sums. If it throws, nothing
 /// has changed. In training the replicas' `totals` are merged; in evaluation the caller adds them up.
 void run_own_step(const Model& model, const Batch& part, const Replicas& replicas, bool training,

@@ -118,33 +118,35 @@ void merge(const Replicas& replicas, const Share& share, const optim::Optimizer&
   gradients.resize(count);
 }
 
-Logs Model::train_step(const Batch& part, const Replicas& replicas) const {
+Logs run_train_step(const Model& model, const Batch& part, const Replicas& replicas,
+                    const std::function<void()>& meanwhile) {
   const PauseRecording unseen;
-  if (this->compiled()) build_for(*this, part);
-  const std::shared_ptr<Compiled> compiled = Compiled::of(*this, "train_step");
+  if (model.compiled()) build_for(model, part);
+  const std::shared_ptr<Compiled> compiled = Compiled::of(model, "train_step");
   if (compiled->options.step) {
-    run_own_step(*this, part, replicas, true, compiled->totals, compiled->figures);
+    run_own_step(model, part, replicas, true, compiled->totals, compiled->figures);
     return compiled->logs();
   }
   const optim::Optimizer& optimizer = compiled->options.optimizer;
-  const std::vector<Variable> weights = trainable_weights();
-  check_trainable(*this, *compiled, weights);
+  const std::vector<Variable> weights = model.trainable_weights();
+  check_trainable(model, *compiled, weights);
   const Share share(part, replicas);
 
-  Rollback statistics(non_trainable_weights());  // A forward pass may change these, such as a moving mean
+  Rollback statistics(
+      model.non_trainable_weights());  // A forward pass may change these, such as a moving mean
   // The replicas' totals are added up, so only one of them starts from those of the earlier steps.
   Totals totals = replicas.rank() == 0 ? compiled->totals : Totals(compiled->totals.size());
   std::vector<Tensor> gradients(weights.size());
   std::vector<double> norms;
   Readback readback;
   if (share.of_samples > 0) {
-    const Batch batch = on_device_of(*this, part);
+    const Batch batch = on_device_of(model, part);
     GradientTape tape;  // It ends with this block, so the optimizer can overwrite the weights in place
-    const Scores scores = compiled->score(*this, batch, share, true);
-    if (!weights.empty()) gradients = backpropagate(tape, scores, weights, *this, batch);
+    const Scores scores = compiled->score(model, batch, share, true);
+    if (!weights.empty()) gradients = backpropagate(tape, scores, weights, model, batch);
     require_finite(scores.total);
     require_finite(statistics);
-    compiled->add(totals, *this, batch, scores);
+    compiled->add(totals, model, batch, scores);
   }
   for (std::size_t i = 0; i < weights.size(); ++i) {
     if (!gradients[i].defined()) gradients[i] = ops::zeros_like(weights[i]);
@@ -155,6 +157,7 @@ Logs Model::train_step(const Batch& part, const Replicas& replicas) const {
   }
   when_read(optimizer.squared_norms(gradients, weights),
             [&](std::span<const double> read) { norms.assign(read.begin(), read.end()); });
+  if (meanwhile) meanwhile();
   readback.finish();
 
   Logs logs = compiled->logs(totals);
@@ -162,6 +165,10 @@ Logs Model::train_step(const Batch& part, const Replicas& replicas) const {
   statistics.keep();
   compiled->totals.swap(totals);
   return logs;
+}
+
+Logs Model::train_step(const Batch& part, const Replicas& replicas) const {
+  return run_train_step(*this, part, replicas);
 }
 
 Logs Model::train_on_batch(const Tensors& x, const Tensors& y, const TrainOnBatchOptions& options) const {
