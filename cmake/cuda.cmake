@@ -27,11 +27,9 @@ if(SPOOL_CUDA STREQUAL "HOST")
   set(stand_ins ${PROJECT_SOURCE_DIR}/tests/cuda/host)
   file(GLOB stand_in_sources CONFIGURE_DEPENDS ${stand_ins}/*.cpp)
   target_sources(spool_cuda PRIVATE ${loops} ${stand_in_sources})
-  find_path(SPOOL_THRUST_INCLUDE_DIR thrust/for_each.h REQUIRED)
-  target_include_directories(spool_cuda SYSTEM PUBLIC ${stand_ins} PRIVATE ${SPOOL_THRUST_INCLUDE_DIR})
-  target_compile_definitions(spool_cuda PRIVATE THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
+  target_include_directories(spool_cuda SYSTEM PUBLIC ${stand_ins})
   spool_add_warnings(spool_cuda)
-  spool_precompile_headers(spool_cuda <thrust/execution_policy.h> <thrust/for_each.h>)
+  spool_precompile_headers(spool_cuda)
   return()
 endif()
 
@@ -45,14 +43,14 @@ foreach(name IN ITEMS cudnn nccl)
   target_link_libraries(spool_cuda PRIVATE spool::${name})
 endforeach()
 
-# Most of nvcc's time goes into Thrust's headers, so it reads the loops as one file.
+# Most of nvcc's time goes into the headers, so it reads the loops as one file.
 list(TRANSFORM loops REPLACE "(.+)" "#include \"\\1\"\n")
 string(JOIN "" includes ${loops})
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/cuda_loops.cu CONTENT "${includes}")
 target_sources(spool_cuda PRIVATE ${PROJECT_BINARY_DIR}/cuda_loops.cu)
 set_target_properties(spool_cuda PROPERTIES CUDA_RUNTIME_LIBRARY None)
 # Without fused multiply-adds, the loops round as they do on the host.
-set(flags -std=c++20 --extended-lambda --expt-relaxed-constexpr --fmad=false -DCCCL_DISABLE_NVTX)
+set(flags -std=c++20 --extended-lambda --expt-relaxed-constexpr --fmad=false)
 if(fmt_VERSION VERSION_LESS 10)
   list(APPEND flags -DFMT_USE_CONSTEXPR=1) # It turns that off for nvcc, and then does not compile as C++20
 endif()

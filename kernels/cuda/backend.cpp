@@ -9,9 +9,7 @@ bool any_norm(const Primitive& op) { return op.kind == Primitive::batch_norm; }
 bool fixed_norm(const Primitive& op) { return any_norm(op) && !op.batch_statistics; }
 bool any_activation(const Primitive& op) { return op.kind == Primitive::activation; }
 bool sloped_by_output(const Primitive& op) { return any_activation(op) && slope_from_output(op.function); }
-bool plain_relu(const Primitive& op) {
-  return any_activation(op) && op.function.function == Function::relu && op.function.alpha == 0;
-}
+bool clamp(const Primitive& op) { return any_activation(op) && is_clamp(op.function); }
 
 // What follows cuDNN or cuBLAS is one pass over their result, and so is a batch norm with its followers.
 constexpr bool optional = true;
@@ -30,7 +28,12 @@ const std::vector<Pattern> fused{
      .has_backward = true,
      .head = {{any_norm}},
      .middle = {},
-     .tail = {{residual, optional}, {plain_relu, optional}}}};
+     .tail = {{residual, optional}, {clamp, optional}}},
+    {.kernel = Pattern::normalize,
+     .has_backward = true,
+     .head = {{any_norm}},
+     .middle = {},
+     .tail = {{any_activation}}}};
 
 #define SPOOL_ENTRY(name, ...) cuda::name,
 constinit const Backend table{{"cuda", device_count, allocate, release, copy},

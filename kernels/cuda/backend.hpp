@@ -27,6 +27,10 @@ inline void require_listed(bool is_listed) {
 /// Tensor::full, without a copy from the host.
 Tensor filled(const Shape& shape, double value, DType dtype, Device device);
 
+/// A copy by a kernel of at most that many threads. Either side may be page-locked memory of the host's.
+void copy_bytes(Device device, std::span<const std::byte> source, std::byte* target,
+                Index threads = max_elements);
+
 /// For each group, a matrix with a row for each window of `x`: (groups, windows, taps * a group's channels).
 Tensor patches(const Conv& conv, const Tensor& x);
 /// Adds each entry of such matrices to the input cell that it stands for.

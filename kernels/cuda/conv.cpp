@@ -1,5 +1,4 @@
-// Convolutions, put in the terms of cuDNN, or of cuBLAS where they are plain products or cuDNN cannot
-// run them.
+// Convolutions, put in the terms of cuDNN or of cuBLAS.
 
 #include "spool/kernels/cuda/cudnn.hpp"
 #include "spool/kernels/cuda/gpu.hpp"
@@ -12,6 +11,10 @@ bool is_product(const Conv& conv) {
   return conv.groups == 1 && std::ranges::all_of(conv.window, [](const WindowAxis& axis) {
            return axis.size == 1 && axis.stride == 1 && axis.before == 0 && axis.input == axis.output;
          });
+}
+
+bool is_strided(const Conv& conv) {
+  return std::ranges::any_of(conv.window, [](const WindowAxis& axis) { return axis.stride > 1; });
 }
 
 /// A matrix with a column for each entry of the last axis.
@@ -41,27 +44,43 @@ Tensor shifted(const Tensor& x, const Shape& start, const Shape& shape) {
   return kept == shape ? part : cuda::pad(part, to, shape, 0);
 }
 
-/// Any convolution, as a product for each group with a copy of every window. It serves where cuDNN has no
-/// deterministic engine, and for float64, in which cuDNN is not dependable with the channels last.
+/// Any convolution, as a product for each group with a copy of every window.
 class Unfolded {
  public:
   explicit Unfolded(const Conv& conv) : conv_(conv) {}
 
   Tensor output(const Tensor& x, const Tensor& kernel) const {
-    return swapped(cuda::matmul(patches(conv_, x), by_group(kernel), {}, conv_.precision));
+    return swapped(cuda::matmul(windows(x), by_group(kernel), {}, conv_.precision));
   }
   Tensor input_gradient(const Tensor& dy, const Tensor& kernel) const {
-    return patches_adjoint(conv_, cuda::matmul(by_group(dy), by_group(kernel), {.b = true}, conv_.precision));
+    const Tensor shares = cuda::matmul(by_group(dy), by_group(kernel), {.b = true}, conv_.precision);
+    return is_product(conv_) ? shares : patches_adjoint(conv_, shares);
   }
   Tensor kernel_gradient(const Tensor& x, const Tensor& dy) const {
-    return swapped(cuda::matmul(patches(conv_, x), by_group(dy), {.a = true}, conv_.precision));
+    // The result is small and the sum long, so it is cut into parts for the GPU to take side by side.
+    const Index rows = dy.size() / conv_.filters;
+    const Index tiles = ceil_div(conv_.kernel.size() / conv_.filters, 64) * ceil_div(conv_.filters, 64);
+    Index parts = conv_.groups > 1 ? 1 : std::max<Index>(std::min(512 / tiles, rows / 64), 1);
+    while (rows % parts != 0) --parts;
+    const auto cut = [&](const Tensor& matrices) {
+      return matrices.view({conv_.groups * parts, rows / parts, matrices.shape()[-1]});
+    };
+    const Tensor sums = cuda::matmul(cut(windows(x)), cut(by_group(dy)), {.a = true}, conv_.precision);
+    return parts == 1 ? swapped(sums) : cuda::reduce(Reduction::sum, sums, sums.shape().with(0, 1));
   }
 
  private:
-  static Tensor swapped(const Tensor& x) { return cuda::transpose(x, {1, 0, 2}); }
+  static Tensor swapped(const Tensor& x) {
+    const Shape& shape = x.shape();
+    return shape[0] == 1 || shape[1] == 1 ? x.view({shape[1], shape[0], shape[2]})
+                                          : cuda::transpose(x, {1, 0, 2});
+  }
   /// Of a tensor whose last axis is the filters, a matrix for each group.
   Tensor by_group(const Tensor& x) const {
     return swapped(x.view({x.size() / conv_.filters, conv_.groups, conv_.filters / conv_.groups}));
+  }
+  Tensor windows(const Tensor& x) const {
+    return is_product(conv_) ? x.view({1, x.size() / conv_.channels, conv_.channels}) : patches(conv_, x);
   }
 
   const Conv& conv_;
@@ -117,19 +136,31 @@ class EvenlyPadded {
   Geometry even_;
 };
 
+/// Whether a pass goes to cuBLAS. It follows from the shape, so that runs repeat.
+bool unfolds(Pass pass, const Conv& conv, DType dtype) {
+  // cuDNN is not dependable in float64 with the channels last.
+  if (dtype == DType::float64 || is_product(conv)) return true;
+  constexpr Index max_patches = 1 << 26;  // elements
+  const Index windows = conv.output.size() / conv.filters;
+  if (conv.groups > 1 || windows > max_patches / (conv.kernel.size() / conv.filters)) return false;
+  if (spool::cuda::tf32_is_allowed() || conv.precision == Precision::bfloat16)
+    return pass == Pass::kernel && conv.channels < 16;
+  // Of cuDNN's deterministic engines for this pass, only that for 3 x 3 at stride 1 is fast.
+  if (pass == Pass::kernel)
+    return is_strided(conv) || conv.channels < 32 || conv.kernel.slice(0, -2) != Shape{3, 3};
+  // Many filters repay the copy. At a stride, cuDNN's input gradient mostly multiplies zeros.
+  return conv.filters >= 128 || (pass == Pass::input && is_strided(conv));
+}
+
 Tensor output_of(const Conv& conv, const Tensor& x, const Tensor& kernel) {
   if (x.size() == 0) return empty_like(x, conv.output);
-  if (is_product(conv))
-    return cuda::matmul(as_rows(x), as_rows(kernel), {}, conv.precision).view(conv.output);
-  if (x.dtype() == DType::float64) return Unfolded(conv).output(x, kernel).view(conv.output);
+  if (unfolds(Pass::output, conv, x.dtype())) return Unfolded(conv).output(x, kernel).view(conv.output);
   return EvenlyPadded(conv).output(x, kernel).view(conv.output);
 }
 
 Tensor kernel_gradient(const Conv& conv, const Tensor& x, const Tensor& dy) {
   if (dy.size() == 0) return filled(conv.kernel, 0, dy.dtype(), dy.device());
-  if (is_product(conv))
-    return cuda::matmul(as_rows(x), as_rows(dy), {.a = true}, conv.precision).view(conv.kernel);
-  if (dy.dtype() == DType::float64) return Unfolded(conv).kernel_gradient(x, dy).view(conv.kernel);
+  if (unfolds(Pass::kernel, conv, dy.dtype())) return Unfolded(conv).kernel_gradient(x, dy).view(conv.kernel);
   return EvenlyPadded(conv).kernel_gradient(x, dy).view(conv.kernel);
 }
 
@@ -163,9 +194,8 @@ ConvGradients conv_backward(const Conv& conv, const ConvInput& x, const Tensor& 
 
 Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel) {
   if (dy.size() == 0) return empty_like(dy, conv.input);
-  if (is_product(conv))
-    return cuda::matmul(as_rows(dy), as_rows(kernel), {.b = true}, conv.precision).view(conv.input);
-  if (dy.dtype() == DType::float64) return Unfolded(conv).input_gradient(dy, kernel);
+  if (unfolds(Pass::input, conv, dy.dtype()))
+    return Unfolded(conv).input_gradient(dy, kernel).view(conv.input);
   return EvenlyPadded(conv).input_gradient(dy, kernel).view(conv.input);
 }
 

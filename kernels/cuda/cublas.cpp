@@ -14,20 +14,28 @@ void check_cublas(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("matmul: cuBLAS failed: {}", cublasGetStatusString(status));
 }
 
-/// On one stream, cuBLAS gives the same bits from run to run.
-struct Cublas {
-  explicit Cublas(Device device) : workspace(device, workspace_size) {
+/// With a workspace of its own, a handle gives the same bits from run to run.
+struct Handle {
+  explicit Handle(Device device) : workspace(device, workspace_size) {
     const auto lock = use(device);
     check_cublas(cublasCreate(&handle));
     check_cublas(cublasSetStream(handle, flushed_stream(device)));
     // Or else it would allocate one for each graph. Setting the stream would undo this.
-    check_cublas(cublasSetWorkspace(handle, workspace.data(), workspace_size));
+    check_cublas(cublasSetWorkspace(handle, workspace.writable().get(), workspace_size));
   }
 
   static constexpr Index workspace_size = 32 << 20;  // what its manual recommends for the largest GPUs
 
   DeviceArray<std::byte> workspace;
   cublasHandle_t handle = nullptr;
+};
+
+/// A handle does one product at a time. The gradients of weights, whose first factor is transposed, have
+/// their own, so that they run beside the rest of the backward pass.
+struct Cublas {
+  explicit Cublas(Device device) : plain(device), transposed(device) {}
+
+  Handle plain, transposed;
 };
 
 int narrow(Index size) {
@@ -78,7 +86,8 @@ Tensor matmul(const Tensor& a, const Tensor& b, Transposes transposes, Precision
   Index count = stack.size();
   if (right.step == 0 && !transposes.a) rows *= std::exchange(count, 1);  // The stack is one tall matrix
 
-  cublasHandle_t handle = state_of<Cublas>(a.device()).handle;
+  const Cublas& cublas = state_of<Cublas>(a.device());
+  const Writable handle((transposes.a ? cublas.transposed : cublas.plain).handle);
   const bool is_wide = a.dtype() == DType::float64;
   const cudaDataType type = is_wide ? CUDA_R_64F : CUDA_R_32F;
   const cublasComputeType_t arithmetic = is_wide                            ? CUBLAS_COMPUTE_64F
@@ -88,14 +97,15 @@ Tensor matmul(const Tensor& a, const Tensor& b, Transposes transposes, Precision
   visit_float("matmul", a.dtype(), [&]<class T>(T) {
     // cuBLAS is column-major, so it sees each matrix transposed, and is asked for the transpose: b' a'.
     enqueue(a.device(), [handle, type, arithmetic, first = right.matrices<T>(), second = left.matrices<T>(),
-                         result = elements<T>(c), m = narrow(columns), n = narrow(rows), k = narrow(depth),
+                         result = writable<T>(c), m = narrow(columns), n = narrow(rows), k = narrow(depth),
                          batch = narrow(count)](cudaStream_t) {
       const T one = 1;
       const T zero = 0;
-      check_cublas(cublasGemmStridedBatchedEx(handle, first.operation, second.operation, m, n, k, &one,  //
-                                              first.start, type, first.row_size, first.step,             //
-                                              second.start, type, second.row_size, second.step,          //
-                                              &zero, result, type, m, Index{m} * n,                      //
+      check_cublas(cublasGemmStridedBatchedEx(handle.get(), first.operation, second.operation, m, n, k,
+                                              &one,                                              //
+                                              first.start, type, first.row_size, first.step,     //
+                                              second.start, type, second.row_size, second.step,  //
+                                              &zero, result.get(), type, m, Index{m} * n,        //
                                               batch, arithmetic, CUBLAS_GEMM_DEFAULT));
     });
   });

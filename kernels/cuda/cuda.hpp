@@ -16,10 +16,11 @@ bool tf32_is_allowed();
 void allow_graphs(bool allowed);
 bool graphs_are_allowed();
 
-/// How many kernels, calls of cuDNN and cuBLAS, and copies to or within a GPU have started so far.
+/// How many kernels, calls of cuDNN and cuBLAS, and copies have started so far.
 struct LaunchCounts {
   std::int64_t alone = 0;
   std::int64_t in_graphs = 0;
+  std::int64_t uploads = 0;  ///< the copies from the host among them
 };
 LaunchCounts launch_counts(Device device);
 

@@ -203,7 +203,7 @@ std::optional<Plan> plan_for(const Problem& problem, cudnnHandle_t handle) {
   Descriptor graph = graph_of(problem, handle);
   if (!graph.try_finalize()) return {};
   std::optional<Plan> leanest;
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
     Descriptor ranking(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     ranking.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
         .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
@@ -225,16 +225,21 @@ std::optional<Plan> plan_for(const Problem& problem, cudnnHandle_t handle) {
   return leanest;
 }
 
+cudnnHandle_t new_handle(Device device) {
+  const auto lock = use(device);
+  cudnnHandle_t handle = nullptr;
+  check_cudnn(cudnnCreate(&handle));
+  check_cudnn(cudnnSetStream(handle, flushed_stream(device)));
+  return handle;
+}
+
 struct Cudnn {
-  explicit Cudnn(Device device) {
-    const auto lock = use(device);
-    check_cudnn(cudnnCreate(&handle));
-    check_cudnn(cudnnSetStream(handle, flushed_stream(device)));
-  }
+  explicit Cudnn(Device device) : for_data(new_handle(device)), for_kernels(new_handle(device)) {}
 
   static constexpr std::size_t max_plans = 4096;  // for inputs whose size never repeats
 
-  cudnnHandle_t handle = nullptr;
+  // A handle does one pass at a time, and a kernel's gradient is to run beside the others.
+  cudnnHandle_t for_data, for_kernels;
   std::map<std::vector<Index>, std::optional<Plan>> plans;
 };
 
@@ -249,6 +254,7 @@ bool run_cudnn(Pass pass, const Geometry& conv, const Tensor& x, const Tensor& k
   const Device device = x.device();
   const Problem problem(pass, conv);
   Cudnn& cudnn = state_of<Cudnn>(device);
+  const Writable handle(pass == Pass::kernel ? cudnn.for_kernels : cudnn.for_data);
   const auto lock = use(device);
   if (cudnn.plans.size() == Cudnn::max_plans) {
     queue_of(device).forget();
@@ -257,23 +263,23 @@ bool run_cudnn(Pass pass, const Geometry& conv, const Tensor& x, const Tensor& k
   }
   auto known = cudnn.plans.find(problem.key());
   if (known == cudnn.plans.end())
-    known = cudnn.plans.emplace(problem.key(), plan_for(problem, cudnn.handle)).first;
+    known = cudnn.plans.emplace(problem.key(), plan_for(problem, handle.get())).first;
   const std::optional<Plan>& plan = known->second;
   if (!plan) return false;
 
   const std::array tensors{aligned(x), aligned(kernel), aligned(y)};
   const std::array addresses{tensors[0].address(), tensors[1].address(), tensors[2].address()};
   const DeviceArray<std::byte> workspace(device, plan->workspace);
-  enqueue(device, [handle = cudnn.handle, steps = plan->steps.get(), addresses,
-                   room = workspace.data()](cudaStream_t) {
+  queue_of(device).describe(writable<float>(pass == Pass::output ? y : pass == Pass::input ? x : kernel));
+  enqueue(device, [handle, steps = plan->steps.get(), addresses, room = workspace.writable()](cudaStream_t) {
     const Descriptor arguments = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
                                      .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64,
                                           tensor_ids.data(), std::ssize(tensor_ids))
                                      .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
                                           addresses.data(), std::ssize(addresses))
-                                     .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, room)
+                                     .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, room.get())
                                      .finalize();
-    check_cudnn(cudnnBackendExecute(handle, steps, arguments.get()));
+    check_cudnn(cudnnBackendExecute(handle.get(), steps, arguments.get()));
   });
   return true;
 }

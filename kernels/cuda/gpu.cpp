@@ -15,15 +15,15 @@ cudaStream_t new_stream(Device device) {
 struct Gpu {
   explicit Gpu(Device device)
       : stream(new_stream(device)),
-        queue(stream),
+        queue(stream, [this](std::uintptr_t address) { return buffers.start_of(address); }),
         buffers(device, stream, queue),
-        uploads(device, stream, queue) {}
+        staging(device, stream, queue) {}
 
   detail::WorkMutex mutex;  // guards the rest, and the handles of cuDNN and cuBLAS
   cudaStream_t stream;
   Queue queue;
   Buffers buffers;
-  Uploads uploads;
+  Staging staging;
 };
 
 /// use(), of a device that the user named.
@@ -58,8 +58,9 @@ cudaStream_t flushed_stream(Device device) {
 
 void synchronize(Device device) {
   const auto lock = use(device);
-  check(cudaStreamSynchronize(flushed_stream(device)), "waiting for the GPU");
-  state_of<Gpu>(device).uploads.rewind();
+  queue_of(device).wait();
+  state_of<Gpu>(device).buffers.rewind();
+  state_of<Gpu>(device).staging.rewind();
 }
 
 int device_count() {
@@ -87,19 +88,16 @@ void release(Device device, void* buffer) noexcept {
 }
 
 void copy(Device to, void* target, Device from, const void* source, std::size_t bytes) {
+  const std::span given(static_cast<const std::byte*>(source), bytes);
+  const std::span room(static_cast<std::byte*>(target), bytes);
   if (from.is_cpu()) {
     const auto lock = use(to);
-    state_of<Gpu>(to).uploads.send({static_cast<const std::byte*>(source), bytes},
-                                   static_cast<std::byte*>(target));
+    state_of<Gpu>(to).staging.upload(given, room.data());
   } else if (to.is_cpu()) {
     const auto lock = use(from);
-    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToHost, flushed_stream(from)),
-          "copying to the host");
-    synchronize(from);
+    state_of<Gpu>(from).staging.download(given.data(), room);
   } else if (to == from) {
-    enqueue(to, [=](cudaStream_t stream) {
-      check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToDevice, stream), "copying");
-    });
+    copy_bytes(to, given, room.data());
   } else {  // One GPU cannot reach another's pool.
     std::vector<std::byte> on_host(bytes);
     cuda::copy(Device(), on_host.data(), from, source, bytes);

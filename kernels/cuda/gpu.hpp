@@ -6,7 +6,6 @@
 
 #include <array>
 #include <atomic>
-#include <cstring>
 #include <vector>
 
 #include "spool/kernels/cuda/backend.hpp"
@@ -18,7 +17,7 @@ namespace spool::kernels::cuda {
 /// Throws unless a call of the runtime succeeded. `doing` ends the sentence "CUDA failed while ...".
 void check(cudaError_t status, std::string_view doing);
 
-/// The runtime keeps an error until it is fetched, and Thrust would take it for that of its next launch.
+/// The runtime keeps an error until it is fetched, and a library could take it for that of its next call.
 inline void forget_error() { cudaGetLastError(); }
 
 /// Makes `device` this thread's current GPU. No other thread uses it while the result lives.
@@ -32,17 +31,20 @@ cudaStream_t flushed_stream(Device device);
 /// Adds a Launch to the device's queue. Its type and its bytes are its key, so what it does must follow from
 /// the values that it has captured. What changes from step to step belongs in a DeviceArray.
 template <class Closure>
-void enqueue(Device device, Closure launch) {
+void enqueue(Device device, const Closure& launch) {
+  // Outside a union, GCC 12.2 clears bytes that are not padding if there is a long array of structs.
+  union {
+    Closure bytes;
+  } key{launch};
 #if __has_builtin(__builtin_clear_padding) && !defined(__CUDA_ARCH__)
-  __builtin_clear_padding(&launch);  // Stray bytes would make equal launches look new
+  __builtin_clear_padding(&key);  // Stray bytes would make equal launches look new
 #endif
   static char of_this_type = 0;
-  const void* const type = &of_this_type;
-  std::array<char, sizeof type + sizeof launch> key{};
-  std::memcpy(key.data(), &type, sizeof type);
-  std::memcpy(key.data() + sizeof type, static_cast<const void*>(&launch), sizeof launch);
   const auto lock = use(device);
-  queue_of(device).add({key.data(), key.size()}, launch);
+  Queue& queue = queue_of(device);
+  queue.describe(&of_this_type);
+  queue.describe(key);
+  queue.add(launch);
 }
 
 /// Waits until the GPU has done all that it was given.
@@ -65,10 +67,14 @@ State& state_of(Device device) {
 
 /// Where a tensor's elements are in the GPU's memory, or null if it is undefined.
 template <Element T>
-T* elements(const Tensor& x) {
+const T* elements(const Tensor& x) {
   if (x.defined() && (x.device().is_cpu() || x.dtype() != dtype_of<T>))
     fail("a CUDA kernel for {} was given {} on {}", dtype_of<T>, x.dtype(), x.device());
-  return static_cast<T*>(x.address());
+  return static_cast<const T*>(x.address());
+}
+template <Element T>
+Writable<T> writable(const Tensor& x) {
+  return const_cast<T*>(elements<T>(x));
 }
 
 inline Tensor empty_like(const Tensor& x, const Shape& shape) {
@@ -83,10 +89,11 @@ class DeviceArray {
   DeviceArray(Device device, Index count)
       : bytes_(Tensor::uninitialized({count * Index{sizeof(T)}}, DType::uint8, device)) {}
   DeviceArray(Device device, const std::vector<T>& values) : DeviceArray(device, std::ssize(values)) {
-    cuda::copy(device, data(), Device(), values.data(), values.size() * sizeof(T));
+    cuda::copy(device, bytes_.address(), Device(), values.data(), values.size() * sizeof(T));
   }
 
-  T* data() const { return static_cast<T*>(bytes_.address()); }
+  const T* data() const { return writable().get(); }
+  Writable<T> writable() const { return static_cast<T*>(bytes_.address()); }
 
  private:
   Tensor bytes_;

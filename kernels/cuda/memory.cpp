@@ -8,11 +8,10 @@
 namespace spool::kernels::cuda {
 namespace {
 
-// Beyond this, idle buffers go back to the pool before it is asked for more. It can cut them to any size.
-constexpr std::size_t max_idle_bytes = 1 << 30;
-
-constexpr std::size_t block_size = 4 << 20;
-constexpr std::size_t upload_alignment = 64;
+constexpr std::size_t block_size = 16 << 20;
+constexpr std::size_t staging_alignment = 128;
+// Enough to fill the bus, and few enough to leave the GPU to the kernels beside them.
+constexpr Index bus_threads = 16384;
 
 }  // namespace
 
@@ -26,30 +25,49 @@ Buffers::Buffers(Device device, cudaStream_t stream, Queue& queue)
   // Or else the pool would give its free memory back at the end of every step.
   std::uint64_t kept = std::numeric_limits<std::uint64_t>::max();
   check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &kept), "making a memory pool");
+  std::size_t available = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&available, &total), "measuring its memory");
+  max_resting_bytes_ = total / 256;
 }
 
 void* Buffers::allocate(std::size_t bytes) {
-  auto lowest = idle_.lower_bound({bytes, nullptr});
-  if (lowest == idle_.end() || lowest->first != bytes) {
-    lowest = idle_.emplace(bytes, from_pool(bytes)).first;
-    idle_bytes_ += bytes;
-  }
-  void* const buffer = lowest->second;
-  BySize::node_type& node = live_[buffer];
-  node = idle_.extract(lowest);
-  idle_bytes_ -= bytes;
+  end_rest();
+  const auto lowest = [&](std::int64_t home) {
+    const auto found = idle_.lower_bound({bytes, home, nullptr});
+    return found != idle_.end() && found->size == bytes && found->home == home ? found : idle_.end();
+  };
+  auto chosen = lowest(++requests_);
+  if (chosen == idle_.end()) chosen = lowest(0);
+  if (chosen == idle_.end()) chosen = idle_.insert({bytes, 0, from_pool(bytes)}).first;
+  void* const buffer = chosen->address;
+  Lease& lease = live_[buffer];
+  lease = {idle_.extract(chosen), requests_, waits_};
   live_bytes_ += bytes;
+  peak_live_bytes_ = std::max(peak_live_bytes_, live_bytes_);
   return buffer;
 }
 
 void Buffers::release(void* buffer) noexcept {
-  const std::size_t bytes = idle_.insert(std::move(live_.extract(buffer).mapped())).position->first;
-  live_bytes_ -= bytes;
-  idle_bytes_ += bytes;
+  end_rest();
+  Lease lease = std::move(live_.extract(buffer).mapped());
+  Buffer& own = lease.node.value();
+  live_bytes_ -= own.size;
+  if (lease.waits != waits_) own.home = lease.request;
+  if (own.home == 0) resting_bytes_ += own.size;
+  (own.home == 0 ? resting_ : idle_).insert(std::move(lease.node));
+}
+
+void Buffers::end_rest() noexcept {
+  if (rest_began_ == queue_.ended_runs() && resting_bytes_ <= max_resting_bytes_) return;
+  idle_.merge(resting_);
+  rest_began_ = queue_.ended_runs();
+  resting_bytes_ = 0;
 }
 
 void Buffers::trim() {
-  return_idle_to_pool();
+  return_unused_to_pool();
+  peak_live_bytes_ = live_bytes_;
   synchronize(device_);
   check(cudaMemPoolTrimTo(pool_, 0), "releasing memory");
 }
@@ -60,6 +78,13 @@ spool::cuda::MemoryUse Buffers::use() const {
   return {live_bytes_, reserved};
 }
 
+std::uintptr_t Buffers::start_of(std::uintptr_t address) const {
+  const auto next = sizes_.upper_bound(address);
+  if (next == sizes_.begin()) return 0;
+  const auto [start, size] = *std::prev(next);
+  return address - start < size ? start : 0;
+}
+
 void* Buffers::from_pool(std::size_t bytes) {
   void* buffer = nullptr;
   const auto is_granted = [&] {
@@ -67,24 +92,29 @@ void* Buffers::from_pool(std::size_t bytes) {
     status == cudaErrorMemoryAllocation ? forget_error() : check(status, "allocating");
     return status == cudaSuccess;
   };
-  if (idle_bytes_ > max_idle_bytes) return_idle_to_pool();
-  if (is_granted()) return buffer;
-  trim();
-  if (is_granted()) return buffer;
-  fail("{} is out of memory: {} bytes are needed, beside the {} in use. Try a smaller batch", device_, bytes,
-       live_bytes_);
+  // Sizes that never come again would pile up here, whereas the pool can cut them to any size.
+  if (all_bytes_ > 3 * peak_live_bytes_ + 8 * max_resting_bytes_) return_unused_to_pool();
+  if (!is_granted() && (trim(), !is_granted())) {
+    fail("{} is out of memory: {} bytes are needed, beside the {} in use. Try a smaller batch", device_,
+         bytes, live_bytes_);
+  }
+  sizes_.emplace(reinterpret_cast<std::uintptr_t>(buffer), bytes);
+  all_bytes_ += bytes;
+  return buffer;
 }
 
-void Buffers::return_idle_to_pool() {
+void Buffers::return_unused_to_pool() {
   queue_.forget();
+  end_rest();
   while (!idle_.empty()) {
-    const auto [bytes, buffer] = idle_.extract(idle_.begin()).value();
-    idle_bytes_ -= bytes;
+    const auto [bytes, home, buffer] = idle_.extract(idle_.begin()).value();
+    sizes_.erase(reinterpret_cast<std::uintptr_t>(buffer));
+    all_bytes_ -= bytes;
     check(cudaFreeAsync(buffer, stream_), "releasing memory");
   }
 }
 
-Uploads::Uploads(Device device, cudaStream_t stream, Queue& queue)
+Staging::Staging(Device device, cudaStream_t stream, Queue& queue)
     : device_(device), stream_(stream), queue_(queue) {
   for (Block& block : blocks_) {
     check(cudaMallocHost(&block.memory, block_size), "locking pages of the host's memory");
@@ -92,22 +122,37 @@ Uploads::Uploads(Device device, cudaStream_t stream, Queue& queue)
   }
 }
 
-void Uploads::send(std::span<const std::byte> source, std::byte* target) {
+void Staging::upload(std::span<const std::byte> source, std::byte* target) {
+  ++queue_.counts().uploads;
   while (!source.empty()) {
-    if (used_ == block_size) turn();
-    const std::size_t count = std::min(source.size(), block_size - used_);
-    std::byte* const staged = static_cast<std::byte*>(blocks_[current_].memory) + used_;
-    std::memcpy(staged, source.data(), count);
-    enqueue(device_, [=](cudaStream_t stream) {
-      check(cudaMemcpyAsync(target, staged, count, cudaMemcpyHostToDevice, stream), "copying to the GPU");
-    });
-    used_ += (count + upload_alignment - 1) / upload_alignment * upload_alignment;
-    source = source.subspan(count);
-    target += count;
+    const std::span<std::byte> staged = take(source.size());
+    std::memcpy(staged.data(), source.data(), staged.size());
+    copy_bytes(device_, staged, target, bus_threads);
+    source = source.subspan(staged.size());
+    target += staged.size();
   }
 }
 
-void Uploads::turn() {
+void Staging::download(const std::byte* source, std::span<std::byte> target) {
+  while (!target.empty()) {
+    const std::span<std::byte> staged = take(target.size());
+    copy_bytes(device_, {source, staged.size()}, staged.data(), bus_threads);
+    synchronize(device_);
+    std::memcpy(target.data(), staged.data(), staged.size());
+    source += staged.size();
+    target = target.subspan(staged.size());
+  }
+}
+
+std::span<std::byte> Staging::take(std::size_t bytes) {
+  if (used_ == block_size) turn();
+  const std::span room(static_cast<std::byte*>(blocks_[current_].memory) + used_,
+                       std::min(bytes, block_size - used_));
+  used_ += (room.size() + staging_alignment - 1) / staging_alignment * staging_alignment;
+  return room;
+}
+
+void Staging::turn() {
   queue_.flush();
   check(cudaEventRecord(blocks_[current_].was_read, stream_), "copying to the GPU");
   current_ = (current_ + 1) % blocks_.size();

@@ -1,9 +1,10 @@
 #pragma once
 
-// A GPU's memory, and the way into it. Both give a step the addresses that the step before had, which is what
-// lets a Queue repeat it.
+// A GPU's memory, and the way in and out of it. Both give a step the addresses that the step before had,
+// which is what lets a Queue repeat it.
 
 #include <array>
+#include <map>
 #include <set>
 #include <span>
 
@@ -11,41 +12,71 @@
 
 namespace spool::kernels::cuda {
 
-/// Buffers from a stream-ordered pool. A released one is kept for the next request of its size, which is safe
-/// at once, since all work goes through one queue.
+/// Buffers from a stream-ordered pool. A released one is kept for the next request of its size.
+///
+/// That is safe at once, but its next user would have to wait for its last. So it first *rests* until the
+/// queue's run ends. And a buffer that outlives a wait, as a moving mean does, would shift the addresses of
+/// the next step. So it gets a *home*: from then on, it only serves the request of the same number.
 class Buffers {
  public:
   Buffers(Device device, cudaStream_t stream, Queue& queue);
 
   void* allocate(std::size_t bytes);
   void release(void* buffer) noexcept;
+  /// For when the GPU has done all that it was given.
+  void rewind() { ++waits_, requests_ = 0; }
   /// Gives the driver all that is not in use. It waits for the GPU.
   void trim();
   spool::cuda::MemoryUse use() const;
+  /// A FindBuffer.
+  std::uintptr_t start_of(std::uintptr_t address) const;
 
  private:
-  using BySize = std::set<std::pair<std::size_t, void*>>;
+  struct Buffer {
+    auto operator<=>(const Buffer&) const = default;
 
+    std::size_t size;
+    std::int64_t home;  ///< or 0
+    void* address;
+  };
+  using BySize = std::set<Buffer>;
+  struct Lease {
+    BySize::node_type node;  ///< With it, the buffer can always be released
+    std::int64_t request;
+    std::int64_t waits;
+  };
+
+  void end_rest() noexcept;
   void* from_pool(std::size_t bytes);
-  void return_idle_to_pool();
+  void return_unused_to_pool();
 
   Device device_;
   cudaStream_t stream_;
   Queue& queue_;
   cudaMemPool_t pool_ = nullptr;
+  std::map<std::uintptr_t, std::size_t> sizes_;  // of all, by address
+  std::unordered_map<void*, Lease> live_;
+  BySize resting_;
   BySize idle_;
-  std::unordered_map<void*, BySize::node_type> live_;  // With its node, a buffer can always be released
-  std::size_t idle_bytes_ = 0;
+  std::int64_t waits_ = 0;
+  std::int64_t requests_ = 0;    // since the last wait
+  std::int64_t rest_began_ = 0;  // in the queue's count of runs
+  std::size_t all_bytes_ = 0;
   std::size_t live_bytes_ = 0;
+  std::size_t peak_live_bytes_ = 0;
+  std::size_t resting_bytes_ = 0;
+  std::size_t max_resting_bytes_ = 0;
 };
 
-/// A ring of page-locked blocks, which everything from the host goes through. A copy from ordinary memory may
-/// wait for the stream; this waits only if the GPU is a whole ring behind.
-class Uploads {
+/// A ring of page-locked blocks, which everything to and from the host goes through. A kernel does the
+/// copying, since a graph loses several microseconds at each node of another kind.
+class Staging {
  public:
-  Uploads(Device device, cudaStream_t stream, Queue& queue);
+  Staging(Device device, cudaStream_t stream, Queue& queue);
 
-  void send(std::span<const std::byte> source, std::byte* target);
+  /// Waits only if the GPU is a whole ring behind.
+  void upload(std::span<const std::byte> source, std::byte* target);
+  void download(const std::byte* source, std::span<std::byte> target);
   /// For when the GPU has done all that it was given.
   void rewind() { current_ = used_ = 0; }
 
@@ -55,6 +86,8 @@ class Uploads {
     cudaEvent_t was_read = nullptr;
   };
 
+  /// Room for at most that many bytes.
+  std::span<std::byte> take(std::size_t bytes);
   void turn();
 
   Device device_;

@@ -7,28 +7,36 @@
 namespace spool::kernels::cuda {
 namespace {
 
-constexpr std::size_t shortest_graph = 8;
-constexpr std::size_t longest_run = 256;  // The GPU works on one while the host prepares the next
+constexpr std::size_t shortest_graph = 3;
+// After a wait the GPU is idle, so the first run is short. Each later one is as long as all before it, which
+// the GPU works on while the host prepares it.
+constexpr std::size_t first_run = 32;
 constexpr int sightings_to_capture = 3;
 constexpr std::size_t max_sightings = 4096;
 constexpr std::size_t max_graphs = 256;
 
 }  // namespace
 
-void Queue::add(std::string_view key, Launch launch) {
+std::string_view Queue::Run::key(std::size_t launch) const {
+  return std::string_view(keys).substr(0, ends[launch]).substr(launch == 0 ? 0 : ends[launch - 1]);
+}
+
+void Queue::add(Launch launch) {
   Run run = std::exchange(run_, {});  // An error ends it
   const std::size_t before = run.hashes.empty() ? 0 : run.hashes.back();
-  run.hashes.push_back(before * 31 + std::hash<std::string_view>()(key));
-  run.keys += key;
+  run.ends.push_back(run.keys.size());
+  run.hashes.push_back(before * 31 + std::hash<std::string_view>()(run.key(run.launches.size())));
   run.launches.push_back(std::move(launch));
   if (run.started > 0 || !spool::cuda::graphs_are_allowed() || !beginnings_.contains(run.hashes.back()))
     start_held(run);
   run_ = std::move(run);
-  if (run_.launches.size() == longest_run) flush();
+  if (run_.launches.size() >= std::clamp(since_wait_, first_run, Hazards::max_launches)) flush();
 }
 
 void Queue::flush() {
   Run run = std::exchange(run_, {});
+  since_wait_ += run.launches.size();
+  ++ended_runs_;
   if (const auto known = graphs_.find(run.keys); known != graphs_.end() && run.started == 0) {
     check(cudaGraphLaunch(known->second.get(), stream_), "starting a graph");
     counts_.in_graphs += std::ssize(run.launches);
@@ -36,6 +44,12 @@ void Queue::flush() {
   }
   start_held(run);
   if (run.launches.size() >= shortest_graph && spool::cuda::graphs_are_allowed()) remember(run);
+}
+
+void Queue::wait() {
+  flush();
+  since_wait_ = 0;
+  check(cudaStreamSynchronize(stream_), "waiting for the GPU");
 }
 
 void Queue::forget() {
@@ -61,13 +75,30 @@ void Queue::remember(const Run& run) {
   }
 }
 
+void Queue::record_nodes(const Run& run) const {
+  Hazards hazards(find_buffer_);
+  std::vector<std::vector<cudaGraphNode_t>> last_nodes;  // of each launch
+  for (std::size_t i = 0; i < run.launches.size(); ++i) {
+    std::vector<cudaGraphNode_t> parents;
+    for (const std::size_t parent : hazards.add(run.key(i)))
+      parents.insert(parents.end(), last_nodes[parent].begin(), last_nodes[parent].end());
+    check(cudaStreamUpdateCaptureDependencies(stream_, parents.data(), nullptr, parents.size(),
+                                              cudaStreamSetCaptureDependencies),
+          "capturing");
+    run.launches[i](stream_);
+    cudaStreamCaptureStatus status{};
+    const cudaGraphNode_t* nodes = nullptr;
+    std::size_t count = 0;
+    check(cudaStreamGetCaptureInfo(stream_, &status, nullptr, nullptr, &nodes, nullptr, &count), "capturing");
+    last_nodes.emplace_back(nodes, nodes + count);
+  }
+}
+
 // A capture runs nothing. If it fails, the result is null, and the run's launches go on starting one by one.
 Queue::Graph Queue::capture(const Run& run) const {
   bool is_whole = cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal) == cudaSuccess;
   try {
-    for (const Launch& launch : run.launches) {
-      if (is_whole) launch(stream_);
-    }
+    if (is_whole) record_nodes(run);
   } catch (const std::exception&) {
     is_whole = false;
   }

@@ -14,7 +14,7 @@ add_test(NAME cuda COMMAND test_cuda --test-suite=cuda,gradcheck)
 set_tests_properties(cuda PROPERTIES COST 1)
 
 if(SPOOL_CUDA STREQUAL "HOST")
-  target_sources(test_cuda PRIVATE host_test.cpp)
+  target_sources(test_cuda PRIVATE host_test.cpp launch_test.cpp)
   if(TARGET spool::mpi)
     add_executable(test_cuda_ranks ranks_test.cpp)
     spool_link_test(test_cuda_ranks spool::cuda spool::mpi)

@@ -53,6 +53,30 @@ TEST_CASE("whichever allocation of a step fails, nothing changes") {
   CHECK(model.optimizer().iterations() == 2);
 }
 
+TEST_CASE("whichever allocation of fit fails, the steps before it are whole") {
+  const auto trained = [](Index steps, std::int64_t allocations) {
+    const Model model = residual_classifier("cuda");
+    const std::vector<Tensor> x{images(6).rows(0, 2 * steps)};
+    model.train_on_batch(images(2), labels(2));
+    cuda::release_cached_memory("cuda");
+    host::allocations_left = allocations;
+    if (steps > 0)
+      refuses(
+          [&] {
+            model.fit(x, labels(6).rows(0, 2 * steps), {.batch_size = 2, .verbose = 0, .shuffle = false});
+          },
+          {});
+    host::allocations_left = -1;
+    return std::pair(model.optimizer().iterations() - 1, state_on_host(model));
+  };
+  const std::array expected{trained(0, -1).second, trained(1, -1).second, trained(2, -1).second};
+  for (std::int64_t allowed = 0;; ++allowed) {
+    const auto [steps, state] = trained(3, allowed);
+    if (steps == 3) break;
+    REQUIRE(identical(state, expected[static_cast<std::size_t>(steps)]));
+  }
+}
+
 TEST_CASE("after its first call, update needs no memory") {
   const Tensor gradient = tensor({2}, {1, 2}).to("cuda");
   Tensor weight = tensor({2}, {5, 5}).to("cuda");
@@ -70,13 +94,12 @@ TEST_CASE("the numbers of formulas and the windows of pools are not uploaded aga
   const Model model = residual_classifier("cuda");
   const auto uploads_after = [&](int steps) {
     while (steps-- > 0) model.train_step(batch);
-    cuda::memory_use("cuda");  // waits
-    return host::uploads;
+    return cuda::launch_counts("cuda").uploads;
   };
   const std::int64_t before = uploads_after(3);
-  // The images, the labels, the dropout's key, the loss's own gradient, and the lists of tensors for two
-  // norms and for the update.
-  CHECK(uploads_after(1) - before == 7);
+  // The images, the labels, the dropout's key, the loss's own gradient, two tables for each of
+  // two norms, and one for the update.
+  CHECK(uploads_after(1) - before == 9);
 }
 
 TEST_CASE("steps that cannot be captured still run") {

@@ -94,6 +94,7 @@ void Trial::layout() {
     const Tensor indices = ops::cast(ops::tanh(test::noise(shape, 1)) * 99, DType::int32).to(device);
     KEEP(scatter, KEEP(gather, "take", noise({2, 100, 3}), indices, 1), indices, 1, 100);
   }
+  KEEP(scatter, noise({0, 3}), Tensor({0}, std::vector<std::int32_t>{}).to(device), 0, 2);
 }
 
 void Trial::reductions() {
@@ -161,6 +162,8 @@ void Trial::convolutions() {
                                 {{2, 2, 3}, {1, 3, 2}, {9}, {3, 0}},
                                 {{2, 4, 5, 3, 2}, {2, 3, 1, 2, 3}, {{2, 1, 2}, "same"}},
                                 {{1, 1, 4, 4, 2}, {3, 3, 3, 2, 2}, {1, "same"}},
+                                {{4, 8, 8, 2}, {3, 3, 2, 3}, {1, "same"}},
+                                {{1, 4, 4, 32}, {3, 3, 32, 2}, {1, "same"}},
                                 {{0, 5, 5, 3}, {3, 3, 3, 2}}};
   for (const Case& each : cases) {
     Conv geometry = ops::detail::conv_geometry("", each.input, each.kernel, each.options, each.margins);
@@ -213,7 +216,9 @@ void Trial::norms() {
     const Moments batch = KEEP(moments, x);
     KEEP(normalizer, batch, {}, {}, 1e-3);
     for (const Tensor& residual : {Tensor(), noise(shape)}) {
-      for (const Pointwise& activation : {Pointwise{}, Pointwise{Function::relu, 0, 1}}) {
+      for (const Pointwise& activation : {Pointwise{}, Pointwise{Function::relu, 0, 1},
+                                          Pointwise{Function::silu}, Pointwise{Function::tanh}}) {
+        if (residual.defined() && !is_clamp(activation)) continue;
         for (const bool measured : {false, true}) {
           const Normalized value{x, KEEP(normalizer, batch, gamma, beta, 1e-3), activation, measured};
           const Tensor y = KEEP(normalize, value, residual);
@@ -274,15 +279,17 @@ void Trial::optimizers() {
   KEEP(squared_norms, std::array{Tensor(), noise({9000}), noise({0}), noise({3}) * 1e25, edge_cases()});
 }
 
+constexpr std::array trials{
+    &Trial::elementwise, &Trial::layout, &Trial::reductions,        &Trial::products,  &Trial::convolutions,
+    &Trial::pools,       &Trial::norms,  &Trial::images_and_chance, &Trial::optimizers};
+
 }  // namespace
 
 TEST_SUITE_BEGIN("cuda");
 
 TEST_CASE("each entry of the GPU's table gives what the CPU's does") {
   std::set<std::string> entries;
-  for (const auto part :
-       {&Trial::elementwise, &Trial::layout, &Trial::reductions, &Trial::products, &Trial::convolutions,
-        &Trial::pools, &Trial::norms, &Trial::images_and_chance, &Trial::optimizers}) {
+  for (const auto part : trials) {
     for (const DType dtype : {DType::float32, DType::float64}) {
       Trial cpu{"cpu", dtype};
       Trial gpu{"cuda", dtype};
@@ -303,6 +310,29 @@ TEST_CASE("each entry of the GPU's table gives what the CPU's does") {
   }
 #define REQUIRE_ENTRY(name, ...) CHECK(entries.contains(#name));
   SPOOL_KERNELS(REQUIRE_ENTRY, REQUIRE_ENTRY)
+}
+
+TEST_CASE("in a graph, where launches run side by side, each entry gives the same bits as alone") {
+  for (const auto part : trials) {
+    const auto run = [&](unsigned seed) {
+      Trial gpu{"cuda", DType::float32, seed};
+      (gpu.*part)();
+      for (auto& [entry, result] : gpu.results) result = result.copy_to("cpu");
+      return gpu.results;
+    };
+    cuda::release_cached_memory("cuda");
+    const auto alone = run(0);
+    // Other values, so that a launch which starts too early cannot find the right ones left over.
+    for (int round = 0; round < 6; ++round) run(1000);
+    const cuda::LaunchCounts before = cuda::launch_counts("cuda");
+    const auto in_graphs = run(0);
+    const cuda::LaunchCounts after = cuda::launch_counts("cuda");
+    CHECK(after.in_graphs > before.in_graphs);
+    for (std::size_t i = 0; i < alone.size(); ++i) {
+      INFO(alone[i].first, ", result ", i);
+      CHECK(std::ranges::equal(in_graphs[i].second.bytes(), alone[i].second.bytes()));
+    }
+  }
 }
 
 TEST_CASE("random numbers have the CPU's bits") {
@@ -336,7 +366,7 @@ TEST_CASE("float32 is exact unless TF32 is allowed") {
 }
 
 TEST_CASE("copies keep their order, however far the host runs ahead") {
-  std::vector<std::int32_t> values(1'500'000);  // Four of these are more than the page-locked memory holds
+  std::vector<std::int32_t> values(4'500'000);  // Four of these are more than the page-locked memory holds
   std::vector<Tensor> copies;
   for (int i = 0; i < 4; ++i) {
     std::iota(values.begin(), values.end(), i);

@@ -145,6 +145,17 @@ TEST_CASE("a bad label or index on the GPU is an error that changes no weight") 
   CHECK(identical(state_of(model), before));
 }
 
+TEST_CASE("a Dataset's code runs between the steps, and sees the weights that the last one left") {
+  const Model model = residual_classifier("cuda");
+  std::vector<Index> steps_seen;
+  const Dataset data = Dataset::from_tensors(images(12), labels(12)).batch(4).map([&](Batch batch) {
+    steps_seen.push_back(model.optimizer().iterations());
+    return batch;
+  });
+  model.fit(data, {.verbose = 0});
+  CHECK(std::vector(steps_seen.end() - 3, steps_seen.end()) == std::vector<Index>{0, 1, 2});
+}
+
 TEST_CASE("a GPU that the machine lacks is an error") {
   CHECK(refuses([] { Device{"cuda:255"}; }, {"cuda:255", "there are"}));
   CHECK(refuses([] { cuda::memory_use("cpu"); }, {"CUDA device", "cpu"}));
@@ -176,6 +187,7 @@ TEST_CASE("memory: its level holds over 10,000 steps") {
     while (steps-- > 0) model.train_step(batch);
     return cuda::memory_use("cuda");
   };
+  use_after(10);  // The step after a measurement differs from the others, and may need a buffer of its own
   const cuda::MemoryUse early = use_after(10);
   const cuda::MemoryUse late = use_after(buffers_are_pooled() ? 10'000 : 20);  // fewer under AddressSanitizer
   CHECK(early.live > 0);

@@ -35,19 +35,23 @@ template <class T>
 Tensor binary_as(Binary function, const Tensor& left, const Tensor& right, const Shape& shape) {
   const bool compares = function >= Binary::equal;
   Tensor result = Tensor::uninitialized(shape, compares ? DType::uint8 : left.dtype(), left.device());
+  if (result.size() == 0) return result;
   const Strided<2> find(shape,
                         {strides_of(left.shape(), shape.rank()), strides_of(right.shape(), shape.rank())});
   const T* a = elements<T>(left);
   const T* b = elements<T>(right);
-  void* y = result.address();
-  for_each(result.device(), result.size(), [=] SPOOL_GPU(Index i) {
-    const auto at = find(i);
-    if (compares) {
-      static_cast<std::uint8_t*>(y)[i] = compare(function, a[at[0]], b[at[1]]);
-    } else {
-      static_cast<T*>(y)[i] = combine(function, a[at[0]], b[at[1]]);
-    }
-  });
+  const Writable<void> y = result.address();
+  for_rows(
+      result.device(), result.size() / find.width(), find.width(), [=] SPOOL_GPU(Index row, Columns columns) {
+        const auto start = find.row(row);
+        Quad<T> firsts = columns.map([&](Index c) { return a[start[0] + c * find.steps()[0]]; });
+        const Quad<T> seconds = columns.map([&](Index c) { return b[start[1] + c * find.steps()[1]]; });
+        for (std::size_t k = 0; k < 4; ++k)
+          firsts[k] =
+              compares ? compare(function, firsts[k], seconds[k]) : combine(function, firsts[k], seconds[k]);
+        if (compares) return columns.store(static_cast<std::uint8_t*>(y.get()) + row * columns.width, firsts);
+        columns.store(static_cast<T*>(y.get()) + row * columns.width, firsts);
+      });
   return result;
 }
 
@@ -59,9 +63,9 @@ Tensor where_as(const Tensor& condition, const Tensor& if_true, const Tensor& if
   const std::uint8_t* mask = elements<std::uint8_t>(condition);
   const T* a = elements<T>(if_true);
   const T* b = elements<T>(if_false);
-  T* y = elements<T>(result);
+  const Writable<T> y = writable<T>(result);
   for_each(result.device(), result.size(), [=] SPOOL_GPU(Index i) {
-    const auto at = find(i);
+    const auto at = find.element(i);
     y[i] = mask[at[0]] != 0 ? a[at[1]] : b[at[2]];
   });
   return result;
@@ -79,8 +83,7 @@ SPOOL_GPU T saturate(double value) {
 template <class From, class To>
 void convert(const Tensor& input, Tensor& output) {
   const From* x = elements<From>(input);
-  To* y = elements<To>(output);
-  for_each(input.device(), input.size(), [=] SPOOL_GPU(Index i) { y[i] = saturate<To>(x[i]); });
+  fill<To>(output, output.size(), [=] SPOOL_GPU(Index i, Index) { return saturate<To>(x[i]); });
 }
 
 }  // namespace

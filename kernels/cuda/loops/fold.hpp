@@ -1,6 +1,6 @@
 #pragma once
 
-// Reductions, as a few launches of for_each. How the terms are grouped depends on the shape alone.
+// Reductions, in one launch or two. How the terms are grouped depends on the shape alone.
 
 #include "spool/kernels/cuda/loops/strided.hpp"
 
@@ -31,48 +31,103 @@ struct Spread {
   double variance;
 };
 
-/// One launch of a fold. Each of `lanes` calls joins every `lanes`th term, so neighbours read neighbours.
-template <class State, class Term, class Finish>
-struct FoldLevel {
-  SPOOL_GPU void operator()(Index i) const {
-    const Index column = i % inner;
-    const Index outer = i / inner / lanes;
-    State state;
-    for (Index k = i / inner % lanes; k < size; k += lanes)
-      state = state +
-              (earlier != nullptr ? earlier[(outer * size + k) * inner + column] : term(outer, k, column));
-    if (lanes == 1) {
-      finish(i, state);
-    } else {
-      partial[i] = state;
+/// How a fold shares out its terms. A block of threads takes `width` places, with some `lanes` for each. If
+/// that would leave the GPU idle, several blocks take a part each of the same places.
+struct FoldPlan {
+  explicit FoldPlan(const Around& axes)
+      : size(axes.size), places(axes.outer * axes.inner), inner(axes.inner) {
+    constexpr Index busy = 1 << 18;  // threads that fill a large GPU
+    constexpr Index warp = 32;
+    const auto power_of_two = [](Index n) { return std::bit_ceil(static_cast<std::uint64_t>(n)); };
+    const auto within = [&](Index n, Index most) {
+      return static_cast<int>(power_of_two(std::min(n, most)));
+    };
+    // Neighbouring threads should read neighbours: 8 at the least, and a whole warp if there is much to read.
+    const int most_lanes = max_block / within(inner, 8);
+    const Index wanted = std::min(ceil_div(size, 4), std::max(ceil_div(busy, places), warp / inner));
+    lanes = within(wanted, most_lanes);
+    if (wanted > most_lanes && size > 16 * most_lanes) {
+      lanes = max_block / within(inner, warp);
+      parts = std::min(ceil_div(size, 8 * lanes), ceil_div(busy, places * lanes));
     }
+    width = within(places, max_block / lanes);
+    tiles = ceil_div(places, width);
   }
+
+  Index size, places;
+  Divisor inner;
+  Divisor tiles;  ///< of `width` places
+  Index parts = 1;
+  int lanes, width;
+};
+
+/// One launch of a fold.
+template <class State, class Term, class Finish>
+struct Fold : FoldPlan {
+  template <class EachThread>
+  SPOOL_GPU void operator()(Index block, State* shared, const EachThread& each_thread) const {
+    const Index part = block / tiles;
+    const int step = inner == 1 ? 1 : width;  // from a thread to that of the next lane
+    const auto lane_of = [&](int thread) { return thread / step & (lanes - 1); };
+    const auto place_of = [&](int thread) {
+      return block % tiles * width + (inner == 1 ? thread / lanes : thread & (width - 1));
+    };
+    each_thread([&](int thread) {
+      const Index place = place_of(thread);
+      shared[thread] = place < places ? join(place, part * lanes + lane_of(thread)) : State();
+    });
+    for (int gap = lanes / 2 * step; gap >= step; gap /= 2) {
+      each_thread([&](int thread) {
+        if ((thread & (lanes * step - 1)) < gap) shared[thread] = shared[thread] + shared[thread + gap];
+      });
+    }
+    each_thread([&](int thread) {
+      const Index place = place_of(thread);
+      if (lane_of(thread) != 0 || place >= places) return;
+      if (parts == 1) return finish(place, shared[thread]);
+      partial[(place / inner * parts + part) * inner + place % inner] = shared[thread];
+    });
+  }
+
+  /// One lane's terms, four at a time, so that their reads overlap.
+  SPOOL_GPU State join(Index place, Index k) const {
+    const Index apart = parts * lanes;
+    const Index outer = place / inner;
+    const Index column = place % inner;
+    const auto at = [&](int n) { return term(outer, k + n * apart, column); };
+    State state;
+    for (; k + 3 * apart < size; k += 4 * apart) state = state + ((at(0) + at(1)) + (at(2) + at(3)));
+    for (; k < size; k += apart) state = state + at(0);
+    return state;
+  }
+
+  void start(Device device) const { for_each_block<State>(device, tiles * parts, lanes * width, *this); }
 
   Term term;
   Finish finish;
-  Index size, inner, lanes;
-  const State* earlier;  ///< the level before, if there was one
-  State* partial;
+  Writable<State> partial{};  ///< (outer, parts, inner)
+};
+
+template <class State>
+struct StoredTerms {
+  SPOOL_GPU State operator()(Index outer, Index k, Index inner) const {
+    return states[(outer * axes.size + k) * axes.inner + inner];
+  }
+
+  const State* states;
+  Around axes;
 };
 
 /// For each place in (outer, inner), joins the states `term(outer, k, inner)` over all k of the middle axis,
 /// and calls `finish(place, state)`.
 template <class State, class Term, class Finish>
-void fold(Device device, const Around& axes, const Term& term, const Finish& finish) {
-  constexpr Index warp = 32;
-  constexpr Index busy = 1 << 18;  // calls that fill a large GPU
-  const Index places = axes.outer * axes.inner;
-  if (places == 0) return;
-  DeviceArray<State> earlier(device, 0);
-  for (Index size = axes.size, lanes = 0; lanes != 1; size = lanes) {
-    const Index wanted = std::max(ceil_div(busy, places), ceil_div(warp, axes.inner));
-    lanes = size <= 2 * warp ? 1 : std::min(ceil_div(size, warp), wanted);
-    const DeviceArray<State> partial(device, lanes == 1 ? 0 : places * lanes);
-    for_each(device, places * lanes,
-             FoldLevel<State, Term, Finish>{term, finish, size, axes.inner, lanes, earlier.data(),
-                                            partial.data()});
-    earlier = partial;
-  }
+void fold(Device device, Around axes, const Term& term, const Finish& finish) {
+  if (axes.outer * axes.inner == 0) return;
+  const FoldPlan plan(axes);
+  const DeviceArray<State> partial(device, plan.parts == 1 ? 0 : plan.places * plan.parts);
+  Fold<State, Term, Finish>{plan, term, finish, partial.writable()}.start(device);
+  axes.size = plan.parts;
+  if (plan.parts > 1) fold<State>(device, axes, StoredTerms<State>{partial.data(), axes}, finish);
 }
 
 /// Rows of the last axis, as fold takes them: to reduce each row, or each column.

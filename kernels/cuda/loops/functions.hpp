@@ -4,19 +4,29 @@
 
 #include <numbers>
 
-#include "spool/kernels/cuda/loops/launch.hpp"
+#include "spool/kernels/cuda/loops/rows.hpp"
+
+/// The instance of a function template for a dtype, and for the Curve that computes a Pointwise.
+#define SPOOL_FOR_CURVE(dtype, function, name)                 \
+  ((dtype) == DType::float64 ? name<double, Curve<double>>     \
+   : is_clamp(function)      ? name<float, Curve<float, true>> \
+                             : name<float, Curve<float>>)
 
 namespace spool::kernels::cuda {
 
 /// A Pointwise in the arithmetic of `T`. std::min and std::max pass on a NaN that is their first argument.
-template <class T>
+/// A kernel that knows it to be a clamp has no branches, and needs fewer registers.
+template <class T, bool IsClamp = false>
 class Curve {
  public:
   explicit Curve(const Pointwise& f)
-      : function_(f.function), alpha_(static_cast<T>(f.alpha)), limit_(static_cast<T>(f.limit)) {}
+      : function_(f.function),
+        alpha_(static_cast<T>(f.alpha)),
+        limit_(static_cast<T>(f.limit)),
+        reads_output_(slope_from_output(f)) {}
 
   SPOOL_GPU T operator()(T x) const {
-    switch (function_) {
+    switch (function()) {
       case Function::identity: break;
       case Function::relu: return x < 0 ? (alpha_ == 0 ? 0 : alpha_ * x) : std::min(x, limit_);
       case Function::tanh: return std::tanh(x);
@@ -59,11 +69,18 @@ class Curve {
     return factor == 0 ? 0 : factor * dy;
   }
 
+  /// The same, given the function's input.
+  SPOOL_GPU T backward_from_input(T x, T dy) const { return backward(reads_output_ ? (*this)(x) : x, dy); }
+
  private:
+  SPOOL_GPU Function function() const {
+    return IsClamp && function_ != Function::identity ? Function::relu : function_;
+  }
+
   /// Each formula reads the input `x` or the output `y`, as slope_from_output says. ReLU's suits both.
   SPOOL_GPU T slope(T x, T y) const {
     constexpr T inverse_root_pi = std::numbers::inv_sqrtpi_v<T>;
-    switch (function_) {
+    switch (function()) {
       case Function::identity: return 1;
       case Function::relu: return y >= limit_ ? 0 : y > 0 ? 1 : alpha_;
       case Function::tanh: return 1 - square(y);
@@ -123,6 +140,7 @@ class Curve {
   Function function_;
   T alpha_;
   T limit_;
+  bool reads_output_;
 };
 
 }  // namespace spool::kernels::cuda

@@ -7,30 +7,34 @@ namespace {
 template <class T>
 struct Groups {
   Groups(const Grouping& grouping, const Tensor& input, const Tensor& measured)
-      : shape(grouping),
-        channels(grouping.groups * grouping.width),
-        axes({measured.size() / 2, grouping.cells * grouping.width}, 1),
+      : cells(grouping.cells),
+        count(grouping.groups),
+        width(grouping.width),
+        channels(count * width),
+        sample(cells * channels),
+        axes({measured.size() / 2, cells * width}, 1),
         x(elements<T>(input)),
         statistics(elements<T>(measured)) {}
 
-  /// The offset of a group's element k.
+  /// The channel and the offset of a group's element k.
+  SPOOL_GPU Index channel(Index group, Index k) const { return group % count * width + k % width; }
   SPOOL_GPU Index element(Index group, Index k) const {
-    const Index cell = group / shape.groups * shape.cells + k / shape.width;
-    return cell * channels + group % shape.groups * shape.width + k % shape.width;
+    return (group / count * cells + k / width) * channels + channel(group, k);
   }
-  SPOOL_GPU Index group_of(Index i) const {
-    return i / (shape.cells * channels) * shape.groups + i % channels / shape.width;
-  }
+  /// Of element i, which is in channel c.
+  SPOOL_GPU Index group_of(Index i, Index c) const { return i / sample * count + c / width; }
   SPOOL_GPU T inverse_deviation(Index group) const { return statistics[2 * group + 1]; }
   SPOOL_GPU T standard(Index i, Index group) const {
     return (x[i] - statistics[2 * group]) * inverse_deviation(group);
   }
 
-  Grouping shape;
+  Index cells;
+  Divisor count, width;
   Index channels;
-  Around axes;  ///< to fold each group
+  Divisor sample;  ///< its number of elements
+  Around axes;     ///< to fold each group
   const T* x;
-  T* statistics;
+  const T* statistics;
 };
 
 template <class T>
@@ -39,6 +43,8 @@ GroupNormalized group_norm_as(const Grouping& grouping, const Tensor& x, const T
   const Index samples = x.size() / (grouping.cells * scale.size());
   GroupNormalized result{empty_like(x), empty_like(x, {samples, grouping.groups, 2})};
   const Groups<T> groups(grouping, x, result.statistics);
+  const Writable<T> statistics = writable<T>(result.statistics);
+  const double epsilon = grouping.epsilon;
   fold<Sums>(
       x.device(), groups.axes,
       [=] SPOOL_GPU(Index group, Index k, Index) {
@@ -46,16 +52,13 @@ GroupNormalized group_norm_as(const Grouping& grouping, const Tensor& x, const T
       },
       [=] SPOOL_GPU(Index group, Sums sums) {
         const Spread spread(sums, groups.x[groups.element(group, 0)], groups.axes.size);
-        groups.statistics[2 * group] = static_cast<T>(spread.mean);
-        groups.statistics[2 * group + 1] =
-            static_cast<T>(1 / std::sqrt(spread.variance + groups.shape.epsilon));
+        statistics[2 * group] = static_cast<T>(spread.mean);
+        statistics[2 * group + 1] = static_cast<T>(1 / std::sqrt(spread.variance + epsilon));
       });
   const T* gamma = elements<T>(scale);
   const T* beta = elements<T>(offset);
-  T* y = elements<T>(result.y);
-  for_each(x.device(), x.size(), [=] SPOOL_GPU(Index i) {
-    const Index c = i % groups.channels;
-    y[i] = groups.standard(i, groups.group_of(i)) * gamma[c] + beta[c];
+  fill<T>(result.y, groups.channels, [=] SPOOL_GPU(Index i, Index c) {
+    return groups.standard(i, groups.group_of(i, c)) * gamma[c] + beta[c];
   });
   return result;
 }
@@ -67,13 +70,13 @@ GroupNormGradients group_norm_backward_as(const Grouping& grouping, const Tensor
   const Groups<T> groups(grouping, x, statistics);
   const T* gamma = elements<T>(scale);
   const T* dy = elements<T>(gradient);
-  T* dgamma = elements<T>(result.gamma);
-  T* dbeta = elements<T>(result.beta);
+  const Writable<T> dgamma = writable<T>(result.gamma);
+  const Writable<T> dbeta = writable<T>(result.beta);
   fold<Sums>(
       x.device(), {{x.size() / groups.channels, groups.channels}, 0},
       [=] SPOOL_GPU(Index, Index cell, Index c) {
         const Index i = cell * groups.channels + c;
-        return Sums{dy[i] * groups.standard(i, groups.group_of(i)), dy[i]};
+        return Sums{dy[i] * groups.standard(i, groups.group_of(i, c)), dy[i]};
       },
       [=] SPOOL_GPU(Index c, Sums sums) {
         dgamma[c] = static_cast<T>(sums.first);
@@ -82,23 +85,22 @@ GroupNormGradients group_norm_backward_as(const Grouping& grouping, const Tensor
 
   // What reaches each input by way of its group's mean, and of its variance.
   const DeviceArray<T> shared(x.device(), 2 * groups.axes.outer);
-  T* by_way_of = shared.data();
+  const Writable<T> by_way_of = shared.writable();
   fold<Sums>(
       x.device(), groups.axes,
       [=] SPOOL_GPU(Index group, Index k, Index) {
         const Index i = groups.element(group, k);
-        const T scaled = dy[i] * gamma[i % groups.channels];
+        const T scaled = dy[i] * gamma[groups.channel(group, k)];
         return Sums{scaled, scaled * groups.standard(i, group)};
       },
       [=] SPOOL_GPU(Index group, Sums sums) {
         by_way_of[2 * group] = static_cast<T>(sums.first / static_cast<double>(groups.axes.size));
         by_way_of[2 * group + 1] = static_cast<T>(sums.second / static_cast<double>(groups.axes.size));
       });
-  T* dx = elements<T>(result.x);
-  for_each(x.device(), x.size(), [=] SPOOL_GPU(Index i) {
-    const Index group = groups.group_of(i);
+  fill<T>(result.x, groups.channels, [=] SPOOL_GPU(Index i, Index c) {
+    const Index group = groups.group_of(i, c);
     const T indirect = by_way_of[2 * group] + groups.standard(i, group) * by_way_of[2 * group + 1];
-    dx[i] = (dy[i] * gamma[i % groups.channels] - indirect) * groups.inverse_deviation(group);
+    return (dy[i] * gamma[c] - indirect) * groups.inverse_deviation(group);
   });
   return result;
 }

@@ -1,12 +1,7 @@
 #pragma once
 
-// Every kernel of spool's own is one for_each. Its calls share nothing and use no atomics, so their order
-// cannot matter: results repeat, and a host that runs them in turn gets what a GPU gets.
-
-#include <thrust/execution_policy.h>
-#include <thrust/for_each.h>
-#include <thrust/iterator/counting_iterator.h>
-#include <thrust/system_error.h>
+// The two ways to start a kernel of spool's own. Neither has atomics, so the order of the threads cannot
+// matter: results repeat, and a host that runs them in turn gets what a GPU gets.
 
 #include <cmath>
 #include <limits>
@@ -26,24 +21,79 @@
 
 namespace spool::kernels::cuda {
 
-/// Puts `body(i)`, for each i below `count`, in the device's queue.
+inline constexpr int max_block = 512;
+
+#ifdef __CUDACC__
+
+template <class Body>
+__global__ void each_kernel(Index count, const __grid_constant__ Body body) {
+  const Index i = Index{blockIdx.x} * blockDim.x + threadIdx.x;
+  if (i < count) body(i);
+}
+
+template <class State, class Body>
+__global__ __launch_bounds__(max_block) void block_kernel(const __grid_constant__ Body body) {
+  alignas(State) __shared__ std::byte shared[max_block * sizeof(State)];
+  body(blockIdx.x, reinterpret_cast<State*>(shared), [](const auto& step) {
+    step(static_cast<int>(threadIdx.x));
+    __syncthreads();
+  });
+}
+
+template <class Kernel, class... Arguments>
+cudaError_t start_kernel(cudaStream_t stream, Index blocks, int threads, Kernel kernel,
+                         const Arguments&... arguments) {
+  const cudaLaunchConfig_t grid{static_cast<unsigned>(blocks), static_cast<unsigned>(threads), 0, stream};
+  return cudaLaunchKernelEx(&grid, kernel, arguments...);
+}
+
+template <class Body>
+cudaError_t start_each(cudaStream_t stream, Index count, const Body& body) {
+  constexpr int threads = 256;
+  return start_kernel(stream, ceil_div(count, threads), threads, each_kernel<Body>, count, body);
+}
+
+template <class State, class Body>
+cudaError_t start_blocks(cudaStream_t stream, Index count, int threads, const Body& body) {
+  return start_kernel(stream, count, threads, block_kernel<State, Body>, body);
+}
+
+#else  // The tests' build, whose "GPU" is the host
+
+template <class Body>
+cudaError_t start_each(cudaStream_t stream, Index count, const Body& body) {
+  static_assert(std::is_trivially_copyable_v<Body>, "a GPU gets only the bytes of what a kernel captures");
+  return launch_on_host(stream, [=] {
+    for (Index i = 0; i < count; ++i) body(i);
+  });
+}
+
+template <class State, class Body>
+cudaError_t start_blocks(cudaStream_t stream, Index count, int threads, const Body& body) {
+  return start_each(stream, count, [=](Index block) {
+    std::vector<State> shared(static_cast<std::size_t>(threads));
+    body(block, shared.data(), [&](const auto& step) {
+      for (int thread = 0; thread < threads; ++thread) step(thread);
+    });
+  });
+}
+
+#endif
+
+/// Puts `body(i)`, for each i below `count`, in the device's queue. The calls share nothing.
 template <class Body>
 void for_each(Device device, Index count, const Body& body) {
   if (count == 0) return;
-  enqueue(device, [count, body](cudaStream_t stream) {
-    const thrust::counting_iterator<Index> indices(0);
-#ifdef __CUDACC__
-    try {
-      thrust::for_each_n(thrust::cuda::par_nosync.on(stream), indices, count, body);
-    } catch (const thrust::system_error& error) {
-      check(static_cast<cudaError_t>(error.code().value()), "starting a kernel");
-    }
-#else
-    // The tests' build, whose "GPU" is the host.
-    static_assert(std::is_trivially_copyable_v<Body>, "a GPU gets only the bytes of what a kernel captures");
-    check(launch_on_host(stream, [=] { thrust::for_each_n(thrust::host, indices, count, body); }),
-          "starting a kernel");
-#endif
+  enqueue(device, [=](cudaStream_t stream) { check(start_each(stream, count, body), "starting a kernel"); });
+}
+
+/// The same for `body(block, shared, each_thread)`, where `shared` has a State for each of a block's
+/// `threads`. `each_thread(step)` calls `step(thread)` for them all, and then waits for them all.
+template <class State, class Body>
+void for_each_block(Device device, Index count, int threads, const Body& body) {
+  if (count == 0) return;
+  enqueue(device, [=](cudaStream_t stream) {
+    check(start_blocks<State>(stream, count, threads, body), "starting a kernel");
   });
 }
 

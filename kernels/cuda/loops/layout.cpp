@@ -20,11 +20,13 @@ template <class T>
 void copy_as(const Shape& shape, const View& source, const View& target) {
   const Strided<2> find(shape, {source.strides, target.strides});
   const T* from = elements<T>(source.tensor) + source.offset;
-  T* to = elements<T>(target.tensor) + target.offset;
-  for_each(target.tensor.device(), shape.size(), [=] SPOOL_GPU(Index i) {
-    const auto at = find(i);
-    to[at[1]] = from[at[0]];
-  });
+  const Writable<T> to = writable<T>(target.tensor).get() + target.offset;
+  for_rows(target.tensor.device(), shape.size() / find.width(), find.width(),
+           [=] SPOOL_GPU(Index row, Columns columns) {
+             const auto start = find.row(row);
+             const auto read = [&](Index c) { return from[start[0] + c * find.steps()[0]]; };
+             columns.store(&to[start[1]], columns.map(read), find.steps()[1]);
+           });
 }
 
 void copy_cells(const Shape& shape, const View& source, const View& target) {
@@ -39,67 +41,35 @@ Tensor contiguous(const View& view, const Shape& shape) {
 
 template <class T>
 void fill_as(Tensor& x, double value) {
-  T* to = elements<T>(x);
   const T each = Tensor::full({}, value, dtype_of<T>).template item<T>();  // which refuses what T cannot hold
-  for_each(x.device(), x.size(), [=] SPOOL_GPU(Index i) { to[i] = each; });
+  fill<T>(x, x.size(), [=] SPOOL_GPU(Index, Index) { return each; });
 }
 
-/// The indices of a gather, beside its result.
-struct Picks {
-  Picks(const Tensor& indices, const Shape& gathered, int axis, Index source_size)
-      : list(elements<std::int32_t>(indices)),
-        is_one_list(indices.rank() == 1),
-        axes(gathered, axis),
-        size(source_size) {}
-
-  /// The position along the axis that element i of the result comes from.
-  SPOOL_GPU Index operator()(Index i) const {
-    const Index index = list[is_one_list ? i / axes.inner % axes.size : i];
-    return index < 0 ? index + size : index;
-  }
-
-  const std::int32_t* list;
-  bool is_one_list;
-  Around axes;  ///< of the result
-  Index size;   ///< of the axis that is gathered from
+struct alignas(16) WideWord {
+  std::uint64_t low, high;
 };
 
-template <class T>
-Tensor gather_as(const Tensor& source, const Tensor& indices, int axis) {
-  Tensor result =
-      empty_like(source, indices.rank() > 1 ? indices.shape() : source.shape().with(axis, indices.size()));
-  const Picks picks(indices, result.shape(), axis, source.shape()[axis]);
-  const T* x = elements<T>(source);
-  T* y = elements<T>(result);
-  for_each(result.device(), result.size(), [=] SPOOL_GPU(Index i) {
-    const Index inner = picks.axes.inner;
-    y[i] = x[(i / (picks.axes.size * inner) * picks.size + picks(i)) * inner + i % inner];
+template <class Word>
+void copy_words(Device device, std::span<const std::byte> source, std::byte* target, Index max_threads) {
+  const auto count = static_cast<Index>(source.size() / sizeof(Word));
+  const Index threads = std::min(count, max_threads);
+  const auto* from = reinterpret_cast<const Word*>(source.data());
+  const Writable<Word> to = reinterpret_cast<Word*>(target);
+  for_each(device, threads, [=] SPOOL_GPU(Index first) {
+    for (Index i = first; i < count; i += threads) to[i] = from[i];
   });
-  return result;
-}
-
-/// Indices may repeat, so each place has one owner, which adds its values in order. The places along the axis
-/// are dealt out to a few owners, each of which looks through all the indices.
-template <class T>
-Tensor scatter_as(const Tensor& values, const Tensor& indices, int axis, Index size) {
-  Tensor result = filled(values.shape().with(axis, size), 0, values.dtype(), values.device());
-  const Picks picks(indices, values.shape(), axis, size);
-  const Index owners = std::min<Index>(size, 64);
-  const T* x = elements<T>(values);
-  T* y = elements<T>(result);
-  for_each(result.device(), picks.axes.outer * owners * picks.axes.inner, [=] SPOOL_GPU(Index i) {
-    const Index inner = picks.axes.inner;
-    const Index outer = i / inner / owners;
-    for (Index k = 0; k < picks.axes.size; ++k) {
-      const Index from = (outer * picks.axes.size + k) * inner + i % inner;
-      const Index place = picks(from);
-      if (place % owners == i / inner % owners) y[(outer * size + place) * inner + i % inner] += x[from];
-    }
-  });
-  return result;
 }
 
 }  // namespace
+
+void copy_bytes(Device device, std::span<const std::byte> source, std::byte* target, Index threads) {
+  const std::uintptr_t bits = reinterpret_cast<std::uintptr_t>(source.data()) |
+                              reinterpret_cast<std::uintptr_t>(target) | source.size();
+  const auto copy = bits % 16 == 0  ? copy_words<WideWord>
+                    : bits % 4 == 0 ? copy_words<std::uint32_t>
+                                    : copy_words<std::uint8_t>;
+  copy(device, source, target, threads);
+}
 
 Tensor filled(const Shape& shape, double value, DType dtype, Device device) {
   Tensor result = Tensor::uninitialized(shape, dtype, device);
@@ -151,14 +121,6 @@ Tensor concatenate(std::span<const Tensor> parts, int axis, const Shape& shape) 
     place.offset += part.shape()[axis] * place.strides[axis];
   }
   return joined;
-}
-
-Tensor gather(const Tensor& x, const Tensor& indices, int axis) {
-  return SPOOL_FOR_ANY(x.dtype(), gather_as)(x, indices, axis);
-}
-
-Tensor scatter(const Tensor& values, const Tensor& indices, int axis, Index size) {
-  return SPOOL_FOR_FLOAT(values.dtype(), scatter_as)(values, indices, axis, size);
 }
 
 }  // namespace spool::kernels::cuda

@@ -1,9 +1,37 @@
 // The windows of a convolution, as the rows of a matrix.
 
-#include "spool/kernels/cuda/loops/launch.hpp"
+#include "spool/kernels/cuda/loops/rows.hpp"
 
 namespace spool::kernels::cuda {
 namespace {
+
+/// A WindowAxis, as a kernel reads it.
+struct Slide {
+  explicit Slide(const WindowAxis& axis)
+      : input(axis.input),
+        output(axis.output),
+        size(axis.size),
+        stride(axis.stride),
+        dilation(axis.dilation),
+        before(axis.before) {}
+
+  /// The input cell that a tap of an output reads. Padding lies outside the input.
+  SPOOL_GPU Index cell_read(Index window, Index tap) const {
+    return window * stride + tap * dilation - before;
+  }
+  SPOOL_GPU bool holds(Index cell) const { return cell >= 0 && cell < input; }
+
+  /// Calls `visit(window, tap)` for each tap that reads an input cell.
+  template <class Visit>
+  SPOOL_GPU void for_each_reader(Index cell, const Visit& visit_reader) const {
+    for (Index tap = 0, start = cell + before; tap < size && start >= 0; ++tap, start -= dilation) {
+      if (start % stride == 0 && start / stride < output) visit_reader(start / stride, tap);
+    }
+  }
+
+  Divisor input, output, size, stride;
+  Index dilation, before;
+};
 
 /// The axes of the input and of its patches.
 struct Patches {
@@ -11,53 +39,39 @@ struct Patches {
       : depth(conv.window[0]),
         height(conv.window[1]),
         width(conv.window[2]),
+        batch(conv.batch),
         groups(conv.groups),
-        channels(conv.channels / conv.groups),
-        rows(conv.batch * depth.output * height.output * width.output),
-        taps(depth.size * height.size * width.size) {}
+        channels(conv.channels / conv.groups) {}
 
-  WindowAxis depth, height, width;
-  Index groups;
-  Index channels;  ///< of one group
-  Index rows, taps;
+  Slide depth, height, width;
+  Divisor batch, groups;
+  Divisor channels;  ///< of one group
 };
-
-/// Takes the innermost coordinate, along an axis of `size`, off a flat position.
-SPOOL_GPU Index peel(Index& position, Index size) {
-  const Index coordinate = position % size;
-  position /= size;
-  return coordinate;
-}
-
-/// The input cell that a tap of an output reads, or -1 for padding.
-SPOOL_GPU Index cell_read(const WindowAxis& axis, Index output, Index tap) {
-  const Index cell = output * axis.stride + tap * axis.dilation - axis.before;
-  return cell >= 0 && cell < axis.input ? cell : -1;
-}
-
-/// The output whose tap reads an input cell, or -1.
-SPOOL_GPU Index reader_of(const WindowAxis& axis, Index cell, Index tap) {
-  const Index start = cell + axis.before - tap * axis.dilation;
-  return start >= 0 && start % axis.stride == 0 && start / axis.stride < axis.output ? start / axis.stride
-                                                                                     : -1;
-}
 
 template <class T>
 Tensor patches_as(const Conv& conv, const Tensor& input) {
   const Patches p(conv);
-  Tensor result = empty_like(input, {p.groups, p.rows, p.taps * p.channels});
+  Tensor result =
+      empty_like(input, {conv.groups, conv.output.size() / conv.filters, conv.kernel.size() / conv.filters});
   const T* x = elements<T>(input);
-  T* y = elements<T>(result);
-  for_each(result.device(), result.size(), [=] SPOOL_GPU(Index i) {
-    Index group = i;
-    const Index channel = peel(group, p.channels);
-    Index tap = peel(group, p.taps);
-    Index sample = peel(group, p.rows);
-    const Index w = cell_read(p.width, peel(sample, p.width.output), peel(tap, p.width.size));
-    const Index h = cell_read(p.height, peel(sample, p.height.output), peel(tap, p.height.size));
-    const Index d = cell_read(p.depth, peel(sample, p.depth.output), tap);
-    const Index cell = ((sample * p.depth.input + d) * p.height.input + h) * p.width.input + w;
-    y[i] = d < 0 || h < 0 || w < 0 ? 0 : x[(cell * p.groups + group) * p.channels + channel];
+  const Writable<T> y = writable<T>(result);
+  const Index line = p.width.size * p.channels;  // of a window
+  for_rows(result.device(), result.size() / line, line, [=] SPOOL_GPU(Index row, Columns columns) {
+    Index group = row;
+    const Index tap_h = peel(group, p.height.size);
+    const Index tap_d = peel(group, p.depth.size);
+    const Index window = peel(group, p.width.output);
+    const Index h = p.height.cell_read(peel(group, p.height.output), tap_h);
+    const Index d = p.depth.cell_read(peel(group, p.depth.output), tap_d);
+    const Index first_cell =
+        ((peel(group, p.batch) * p.depth.input + d) * p.height.input + h) * p.width.input;
+    const bool is_inside = p.depth.holds(d) && p.height.holds(h);
+    columns.store(&y[row * line], columns.map([&](Index tap) {
+      const Index channel = peel(tap, p.channels);
+      const Index w = p.width.cell_read(window, tap);
+      return is_inside && p.width.holds(w) ? x[((first_cell + w) * p.groups + group) * p.channels + channel]
+                                           : 0;
+    }));
   });
   return result;
 }
@@ -66,27 +80,30 @@ template <class T>
 Tensor patches_adjoint_as(const Conv& conv, const Tensor& matrices) {
   const Patches p(conv);
   Tensor result = empty_like(matrices, conv.input);
+  const Index patch = matrices.shape()[-1];
   const T* dy = elements<T>(matrices);
-  T* dx = elements<T>(result);
-  for_each(result.device(), result.size(), [=] SPOOL_GPU(Index i) {
-    Index sample = i;
-    const Index channel = peel(sample, p.channels);
-    const Index group = peel(sample, p.groups);
-    const Index column = peel(sample, p.width.input);
-    const Index line = peel(sample, p.height.input);
-    const Index plane = peel(sample, p.depth.input);
-    T sum = 0;
-    for (Index tap = 0; tap < p.taps; ++tap) {
-      Index rest = tap;
-      const Index w = reader_of(p.width, column, peel(rest, p.width.size));
-      const Index h = reader_of(p.height, line, peel(rest, p.height.size));
-      const Index d = reader_of(p.depth, plane, rest);
-      if (d < 0 || h < 0 || w < 0) continue;
-      const Index row = ((sample * p.depth.output + d) * p.height.output + h) * p.width.output + w;
-      sum += dy[((group * p.rows + row) * p.taps + tap) * p.channels + channel];
-    }
-    dx[i] = sum;
-  });
+  const Writable<T> dx = writable<T>(result);
+  for_rows(
+      result.device(), result.size() / p.channels, p.channels, [=] SPOOL_GPU(Index row, Columns channels) {
+        Index sample = row;
+        const Index group = peel(sample, p.groups);
+        const Index cell_w = peel(sample, p.width.input);
+        const Index cell_h = peel(sample, p.height.input);
+        const Index cell_d = peel(sample, p.depth.input);
+        Quad<T> sums{};
+        p.depth.for_each_reader(cell_d, [&](Index d, Index tap_d) {
+          p.height.for_each_reader(cell_h, [&](Index h, Index tap_h) {
+            const Index windows =
+                (((group * p.batch + sample) * p.depth.output + d) * p.height.output + h) * p.width.output;
+            const Index taps = (tap_d * p.height.size + tap_h) * p.width.size;
+            p.width.for_each_reader(cell_w, [&](Index w, Index tap_w) {
+              const T* entries = dy + (windows + w) * patch + (taps + tap_w) * p.channels;
+              channels.add(sums, [&](Index c) { return entries[c]; });
+            });
+          });
+        });
+        channels.store(&dx[row * p.channels], sums);
+      });
   return result;
 }
 

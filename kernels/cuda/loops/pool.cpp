@@ -1,7 +1,7 @@
 // Pools are not cuDNN's, which leaves open which of equal cells wins, and has no adaptive windows.
 
 #include "spool/kernels/constants.hpp"
-#include "spool/kernels/cuda/loops/launch.hpp"
+#include "spool/kernels/cuda/loops/rows.hpp"
 
 namespace spool::kernels::cuda {
 namespace {
@@ -42,25 +42,23 @@ struct Side {
   struct Place {
     Index sample;
     Cell cell;
-    Index channel;
   };
 
-  SPOOL_GPU Place place_of(Index i) const {
-    const Index cell = i / channels;
-    const Index row = cell / size.width;
-    const Index plane = row / size.height;
-    return {plane / size.depth, {plane % size.depth, row % size.height, cell % size.width}, i % channels};
+  /// A row holds the channels of one cell.
+  SPOOL_GPU Place place_of(Index row) const {
+    const Index w = peel(row, width);
+    const Index h = peel(row, height);
+    const Index d = peel(row, depth);
+    return {row, {d, h, w}};
   }
-  /// The offset of `cell`, in the sample and the channel of `place`.
-  SPOOL_GPU Index offset(const Place& place, const Cell& cell) const {
-    const Index row = (place.sample * size.depth + cell.depth) * size.height + cell.height;
-    return (row * size.width + cell.width) * channels + place.channel;
+  SPOOL_GPU Index offset(Index sample, const Cell& cell) const {
+    return (((sample * depth + cell.depth) * height + cell.height) * width + cell.width) * channels;
   }
   SPOOL_GPU Box linked_to(const Cell& cell) const {
-    return {links[cell.depth], links[size.depth + cell.height], links[size.depth + size.height + cell.width]};
+    return {links[cell.depth], links[depth + cell.height], links[depth + height + cell.width]};
   }
 
-  Cell size;
+  Divisor depth, height, width;
   Index channels;
   const Interval* links;  ///< for each position of each axis in turn
 };
@@ -98,9 +96,8 @@ struct Sides {
   Sides(const Pool& pool, Device device) : links(constant_on(device, bytes_of(links_of(pool)))) {
     const auto& [depth, height, width] = pool.axes;
     const auto* first = static_cast<const Interval*>(links.address());
-    output = {{depth.output, height.output, width.output}, pool.input[-1], first};
-    input = {{depth.input, height.input, width.input},
-             pool.input[-1],
+    output = {depth.output, height.output, width.output, pool.input[-1], first};
+    input = {depth.input, height.input, width.input, pool.input[-1],
              first + depth.output + height.output + width.output};
   }
 
@@ -116,21 +113,23 @@ Pooled max_pool_as(const Pool& pool, const Tensor& input, bool keep_winners) {
   const Side in = sides.input;
   const Side out = sides.output;
   const T* x = elements<T>(input);
-  T* y = elements<T>(result.y);
-  T* winners = elements<T>(result.winners);
-  for_each(input.device(), result.y.size(), [=] SPOOL_GPU(Index i) {
-    const Side::Place place = out.place_of(i);
+  const Writable<T> y = writable<T>(result.y);
+  const Writable<T> winners = writable<T>(result.winners);
+  for_channels(result.y, [=] SPOOL_GPU(Index row, Columns channels) {
+    const Side::Place place = out.place_of(row);
     const Box window = out.linked_to(place.cell);
-    T best = -infinity<T>;
-    Index winner = 0;
+    Quad<T> best = channels.map([](Index) { return -infinity<T>; });
+    Quad<T> winner{};
     window.for_each_cell([&](const Cell& cell) {
-      const T value = x[in.offset(place, cell)];
-      if (!(value > best) && !is_nan(value)) return;
-      best = value;
-      winner = window.number(cell);
+      const Quad<T> values = channels.map([&](Index c) { return x[in.offset(place.sample, cell) + c]; });
+      for (std::size_t k = 0; k < 4; ++k) {
+        if (!(values[k] > best[k]) && !is_nan(values[k])) continue;
+        best[k] = values[k];
+        winner[k] = static_cast<T>(window.number(cell));
+      }
     });
-    y[i] = best;
-    if (winners != nullptr) winners[i] = static_cast<T>(winner);
+    channels.store(&y[row * out.channels], best);
+    if (winners) channels.store(&winners[row * out.channels], winner);
   });
   return result;
 }
@@ -143,16 +142,21 @@ Tensor pool_at_as(const Pool& pool, const Tensor& input, const Tensor& chosen) {
   const Side out = sides.output;
   const T* x = elements<T>(input);
   const T* winners = elements<T>(chosen);
-  T* y = elements<T>(result);
-  for_each(input.device(), result.size(), [=] SPOOL_GPU(Index i) {
-    const Side::Place place = out.place_of(i);
+  const Writable<T> y = writable<T>(result);
+  for_channels(result, [=] SPOOL_GPU(Index row, Columns channels) {
+    const Side::Place place = out.place_of(row);
     const Box window = out.linked_to(place.cell);
-    double sum = 0;
+    const Index own = row * out.channels;
+    Quad<double> sums{};
     window.for_each_cell([&](const Cell& cell) {
-      if (winners == nullptr || winners[i] == static_cast<T>(window.number(cell)))
-        sum += x[in.offset(place, cell)];
+      channels.add(sums, [&](Index c) {
+        const T value = x[in.offset(place.sample, cell) + c];
+        return winners == nullptr || winners[own + c] == static_cast<T>(window.number(cell)) ? value : 0;
+      });
     });
-    y[i] = static_cast<T>(sum) / static_cast<T>(winners == nullptr ? window.size() : 1);
+    for (double& sum : sums)
+      sum = static_cast<T>(sum) / static_cast<T>(winners == nullptr ? window.size() : 1);
+    channels.store(&y[own], sums);
   });
   return result;
 }
@@ -166,20 +170,21 @@ Tensor unpool_as(const Pool& pool, const Tensor& gradient, const Tensor& chosen)
   const Side out = sides.output;
   const T* dy = elements<T>(gradient);
   const T* winners = elements<T>(chosen);
-  T* dx = elements<T>(result);
-  for_each(gradient.device(), result.size(), [=] SPOOL_GPU(Index i) {
-    const Side::Place place = in.place_of(i);
-    T sum = 0;
+  const Writable<T> dx = writable<T>(result);
+  for_channels(result, [=] SPOOL_GPU(Index row, Columns channels) {
+    const Side::Place place = in.place_of(row);
+    Quad<T> sums{};
     in.linked_to(place.cell).for_each_cell([&](const Cell& holder) {
       const Box window = out.linked_to(holder);
-      const Index at = out.offset(place, holder);
-      if (winners == nullptr) {
-        sum += dy[at] / static_cast<T>(window.size());
-      } else if (winners[at] == static_cast<T>(window.number(place.cell))) {
-        sum += dy[at];
-      }
+      const Index at = out.offset(place.sample, holder);
+      if (winners == nullptr)
+        return channels.add(sums, [&](Index c) { return dy[at + c] / static_cast<T>(window.size()); });
+      channels.add(sums, [&](Index c) {
+        const T share = dy[at + c];
+        return winners[at + c] == static_cast<T>(window.number(place.cell)) ? share : 0;
+      });
     });
-    dx[i] = sum;
+    channels.store(&dx[row * in.channels], sums);
   });
   return result;
 }

@@ -36,7 +36,7 @@ void draw_uniform_as(std::uint64_t key, double low, double high, Tensor& result)
   const T last = std::nextafter(static_cast<T>(high), start);
   const DeviceArray<std::uint64_t> stored(result.device(), std::vector{key});
   const std::uint64_t* own = stored.data();
-  T* y = elements<T>(result);
+  const Writable<T> y = writable<T>(result);
   for_each(result.device(), result.size(), [=] SPOOL_GPU(Index i) {
     const std::uint64_t bits = sizeof(T) == sizeof(Word)
                                    ? random_word(*own, i)
@@ -52,7 +52,7 @@ void draw_mask_as(std::uint64_t key, double rate, Tensor& result) {
   const auto scale = static_cast<T>(1 / (1 - rate));
   const DeviceArray<std::uint64_t> stored(result.device(), std::vector{key});
   const std::uint64_t* own = stored.data();
-  T* y = elements<T>(result);
+  const Writable<T> y = writable<T>(result);
   for_each(result.device(), result.size(), [=] SPOOL_GPU(Index i) {
     const Word half = random_word(*own, i / 2) >> (i % 2 * 16) & 0xFFFF;
     y[i] = half < threshold ? 0 : scale;

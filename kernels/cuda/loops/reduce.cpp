@@ -36,7 +36,7 @@ struct Terms {
   }
 
   SPOOL_GPU double operator()(Index outer, Index k, Index inner) const {
-    return values[find_outer(outer)[0] + find_term(k)[0] + inner];
+    return values[find_outer.element(outer)[0] + find_term.element(k)[0] + inner];
   }
 
   const T* values;
@@ -52,7 +52,7 @@ template <class T>
 Tensor reduce_as(Reduction reduction, const Tensor& input, const Shape& shape) {
   Tensor result = empty_like(input, shape);
   const Terms<T> x = Terms<T>::of(input, shape);
-  T* y = elements<T>(result);
+  const Writable<T> y = writable<T>(result);
   if (reduction == Reduction::sum) {
     fold<Sums>(
         input.device(), x.axes,
@@ -81,7 +81,7 @@ Tensor arg_reduce_as(Reduction reduction, const Tensor& input, int axis) {
   const Around axes(input.shape(), axis);
   const double sign = sign_for(reduction);
   const T* x = elements<T>(input);
-  std::int32_t* y = elements<std::int32_t>(result);
+  const Writable<std::int32_t> y = writable<std::int32_t>(result);
   fold<Largest>(
       input.device(), axes,
       [=] SPOOL_GPU(Index outer, Index k, Index inner) {
@@ -95,7 +95,7 @@ template <class T>
 Tensor first_outside_as(const Tensor& input, Range range) {
   Tensor result = Tensor::uninitialized({}, DType::float64, input.device());
   const T* x = elements<T>(input);
-  double* found = elements<double>(result);
+  const Writable<double> found = writable<double>(result);
   fold<Largest>(
       input.device(), {{input.size()}, 0},
       [=] SPOOL_GPU(Index, Index k, Index) {
@@ -104,7 +104,7 @@ Tensor first_outside_as(const Tensor& input, Range range) {
         return Largest{counts && value >= range.lowest && value <= range.highest ? 0.0 : 1.0, k};
       },
       [=] SPOOL_GPU(Index, Largest first) {
-        *found = first.value > 0 ? static_cast<double>(first.position) : -1;
+        found[0] = first.value > 0 ? static_cast<double>(first.position) : -1;
       });
   return result;
 }

@@ -66,7 +66,7 @@ Tensor resample_as(const Tensor& images, const Resampling& how) {
   const Sampler<T> sampler(how, transforms, shape[3]);
   const T outside = how.fill == Fill::constant ? static_cast<T>(how.fill_value) : 0;
   const In* from = elements<In>(images);
-  T* to = elements<T>(result);
+  const Writable<T> to = writable<T>(result);
   for_each(images.device(), result.size(), [=] SPOOL_GPU(Index i) {
     const Index pixel = i / sampler.channels;
     const Index x = pixel % sampler.output.width;
@@ -101,7 +101,7 @@ Tensor resample_adjoint_as(const Tensor& pixels, const Resampling& how) {
   const Sampler<T> sampler(how, transforms, shape[3]);
   const Index owners = std::min<Index>(how.input.height, 64);
   const T* from = elements<T>(pixels);
-  T* to = elements<T>(result);
+  const Writable<T> to = writable<T>(result);
   for_each(pixels.device(), shape[0] * owners * shape[3], [=] SPOOL_GPU(Index i) {
     const Index channel = i % sampler.channels;
     const Index owner = i / sampler.channels % owners;

@@ -25,7 +25,7 @@ DeviceArray<Exponentials<T>> exponentials_of_rows(const Tensor& logits) {
   const Around axes = each_row(logits);
   const DeviceArray<Exponentials<T>> result(logits.device(), axes.outer);
   const T* x = elements<T>(logits);
-  Exponentials<T>* rows = result.data();
+  const auto rows = result.writable();
   fold<Exponentials<T>>(
       logits.device(), axes,
       [=] SPOOL_GPU(Index row, Index k, Index) {
@@ -41,9 +41,9 @@ Tensor softmax_as(const Tensor& logits, bool logarithm) {
   Tensor result = empty_like(logits);
   const auto sums = exponentials_of_rows<T>(logits);
   const Exponentials<T>* rows = sums.data();
-  const Index width = logits.shape()[-1];
+  const Divisor width = logits.shape()[-1];
   const T* x = elements<T>(logits);
-  T* y = elements<T>(result);
+  const Writable<T> y = writable<T>(result);
   for_each(logits.device(), logits.size(), [=] SPOOL_GPU(Index i) {
     y[i] = logarithm ? rows[i / width].log_softmax(x[i]) : rows[i / width].softmax(x[i]);
   });
@@ -57,17 +57,19 @@ Tensor softmax_gradient_as(const Tensor& output, const Tensor& gradient, bool lo
   const DeviceArray<T> sums(output.device(), axes.outer);
   const T* y = elements<T>(output);
   const T* dy = elements<T>(gradient);
-  T* totals = sums.data();
-  T* dx = elements<T>(result);
+  const Writable<T> found = sums.writable();
+  const Writable<T> dx = writable<T>(result);
   fold<Sums>(
       output.device(), axes,
       [=] SPOOL_GPU(Index row, Index k, Index) {
         const Index i = row * axes.size + k;
         return Sums{logarithm ? dy[i] : y[i] * dy[i]};
       },
-      [=] SPOOL_GPU(Index row, Sums sum) { totals[row] = static_cast<T>(sum.first); });
+      [=] SPOOL_GPU(Index row, Sums sum) { found[row] = static_cast<T>(sum.first); });
+  const T* totals = sums.data();
+  const Divisor width = axes.size;
   for_each(output.device(), output.size(), [=] SPOOL_GPU(Index i) {
-    const T total = totals[i / axes.size];
+    const T total = totals[i / width];
     dx[i] = logarithm ? dy[i] - std::exp(y[i]) * total : y[i] * (dy[i] - total);
   });
   return result;
@@ -78,11 +80,11 @@ Crossentropy crossentropy_as(const Tensor& logits, const Tensor& classes) {
   Crossentropy result{empty_like(logits, classes.shape()), empty_like(logits)};
   const auto sums = exponentials_of_rows<T>(logits);
   const Exponentials<T>* rows = sums.data();
-  const Index width = logits.shape()[-1];
+  const Divisor width = logits.shape()[-1];
   const T* x = elements<T>(logits);
   const std::int32_t* labels = elements<std::int32_t>(classes);
-  T* losses = elements<T>(result.losses);
-  T* slopes = elements<T>(result.slopes);
+  const Writable<T> losses = writable<T>(result.losses);
+  const Writable<T> slopes = writable<T>(result.slopes);
   for_each(logits.device(), logits.size(), [=] SPOOL_GPU(Index i) {
     const Index row = i / width;
     const bool is_label = i % width == labels[row];

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "spool/kernels/cpu/walk.hpp"
-#include "spool/kernels/cuda/loops/launch.hpp"
+#include "spool/kernels/cuda/loops/rows.hpp"
 
 namespace spool::kernels::cuda {
 
@@ -9,7 +9,7 @@ using cpu::Around;
 using cpu::Strides;
 using cpu::strides_of;
 
-/// Finds element i of a shape in `Count` operands, each with its own strides.
+/// Finds the elements of a shape in `Count` operands, each with its own strides. It sees the shape as rows.
 template <std::size_t Count>
 class Strided {
  public:
@@ -22,27 +22,18 @@ class Strided {
       Axis next{shape[axis]};
       for (std::size_t k = 0; k < Count; ++k) next.strides[k] = operands[k][axis];
       if (rank_ > 0 && axes_[rank_ - 1].continues_in(next)) {
-        axes_[rank_ - 1].size *= next.size;
+        axes_[rank_ - 1].size = axes_[rank_ - 1].size * next.size;
       } else {
         axes_[rank_++] = next;
       }
     }
   }
 
-  /// A loop over the axes would make each thread copy them all to memory of its own.
-  template <std::size_t First = 0>
-  SPOOL_GPU Offsets operator()(Index i) const {
-    const Axis axis = axes_[First];
-    Offsets offsets{};
-    if constexpr (First + 1 < max_rank) {
-      if (First + 1 < rank_) {
-        offsets = operator()<First + 1>(i / axis.size);
-        i %= axis.size;
-      }
-    }
-    for (std::size_t k = 0; k < Count; ++k) offsets[k] += i * axis.strides[k];
-    return offsets;
-  }
+  constexpr Index width() const { return axes_[0].size; }
+  /// From one column to the next.
+  constexpr const Offsets& steps() const { return axes_[0].strides; }
+  SPOOL_GPU Offsets row(Index i) const { return find<1>(i); }
+  SPOOL_GPU Offsets element(Index i) const { return find<0>(i); }
 
  private:
   struct Axis {
@@ -51,9 +42,19 @@ class Strided {
                                 [&](Index own, Index other) { return own * size == other; });
     }
 
-    Index size = 1;
+    Divisor size;
     Offsets strides{};
   };
+
+  template <std::size_t First>
+  SPOOL_GPU Offsets find(Index i) const {
+    Offsets offsets{};
+    for (std::size_t axis = First; axis < rank_; ++axis) {
+      const Index coordinate = axis + 1 < rank_ ? peel(i, axes_[axis].size) : i;
+      for (std::size_t k = 0; k < Count; ++k) offsets[k] += coordinate * axes_[axis].strides[k];
+    }
+    return offsets;
+  }
 
   std::array<Axis, max_rank> axes_{};  // from the innermost outwards
   std::size_t rank_ = 0;

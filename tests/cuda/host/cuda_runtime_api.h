@@ -17,10 +17,10 @@ enum cudaError_t {
   cudaErrorStreamCaptureUnsupported,
   cudaErrorStreamCaptureInvalidated,
 };
-enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone, cudaStreamCaptureStatusActive };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeThreadLocal };
 enum cudaDataType { CUDA_R_32F, CUDA_R_64F };
-enum { cudaStreamNonBlocking = 1, cudaEventDisableTiming = 2 };
+enum { cudaStreamNonBlocking = 1, cudaEventDisableTiming = 2, cudaStreamSetCaptureDependencies = 1 };
 
 enum cudaMemAllocationType { cudaMemAllocationTypeInvalid, cudaMemAllocationTypePinned };
 enum cudaMemLocationType { cudaMemLocationTypeInvalid, cudaMemLocationTypeDevice };
@@ -40,6 +40,7 @@ using cudaStream_t = struct HostStream*;
 using cudaEvent_t = struct HostEvent*;
 using cudaGraph_t = struct HostGraph*;
 using cudaGraphExec_t = struct HostGraph*;
+using cudaGraphNode_t = struct HostNode*;
 using cudaMemPool_t = struct HostPool*;
 
 const char* cudaGetErrorString(cudaError_t error);
@@ -53,10 +54,12 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
 cudaError_t cudaEventSynchronize(cudaEvent_t event);
 
-/// Stands for Thrust's launch, which also reports any earlier error that was not fetched.
+/// Stands for a kernel's launch. Like a library, it also reports any earlier error that was not fetched.
 cudaError_t launch_on_host(cudaStream_t stream, std::function<void()> kernel);
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode);
+cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream, cudaGraphNode_t* nodes, std::nullptr_t, std::size_t count, unsigned flags);
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, std::nullptr_t, std::nullptr_t, const cudaGraphNode_t** nodes, std::nullptr_t, std::size_t* count);
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph);
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags);
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream);
@@ -71,5 +74,4 @@ cudaError_t cudaMallocFromPoolAsync(void** buffer, std::size_t bytes, cudaMemPoo
                                     cudaStream_t stream);
 cudaError_t cudaFreeAsync(void* buffer, cudaStream_t stream);
 cudaError_t cudaMallocHost(void** buffer, std::size_t bytes);
-cudaError_t cudaMemcpyAsync(void* target, const void* source, std::size_t bytes, cudaMemcpyKind kind,
-                            cudaStream_t stream);
+cudaError_t cudaMemGetInfo(std::size_t* available, std::size_t* total);

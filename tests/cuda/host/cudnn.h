@@ -19,7 +19,7 @@ enum cudnnConvolutionMode_t {
   CUDNN_CROSS_CORRELATION,
 };
 enum cudnnBackendHeurMode_t {
-  CUDNN_HEUR_MODE_A,
+  CUDNN_HEUR_MODE_B,
   CUDNN_HEUR_MODE_FALLBACK,
 };
 enum cudnnBackendNumericalNote_t {

@@ -22,8 +22,6 @@ inline cudaError_t driver_status = cudaSuccess;
 inline std::int64_t allocations_left = -1;
 /// How often the host has waited for a whole stream.
 inline std::int64_t waits = 0;
-/// How many copies from the host have started, alone or in a graph.
-inline std::int64_t uploads = 0;
 /// Whether a kernel may be started while its stream is being captured.
 inline bool kernels_can_be_captured = true;
 /// How NCCL sums over the ranks. By default there is one.

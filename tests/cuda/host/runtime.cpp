@@ -8,10 +8,25 @@
 
 #include "host.hpp"
 
+struct HostNode {
+  std::function<void()> work;
+  std::vector<HostNode*> parents;
+  bool is_placed = false;
+};
+
 struct HostGraph {
+  /// Puts a node in `order`, after its ancestors and no others.
+  void place(HostNode& node) {
+    if (std::exchange(node.is_placed, true)) return;
+    for (HostNode* parent : node.parents) place(*parent);
+    order.push_back(node.work);
+  }
+
   cudaStream_t stream;
   std::uint64_t frees_before;
-  std::vector<std::function<void()>> nodes{};
+  std::deque<HostNode> nodes{};
+  std::vector<HostNode*> next_parents{};
+  std::vector<std::function<void()>> order{};
   bool is_valid = true;
 };
 
@@ -96,7 +111,11 @@ bool is_on_device(const void* first, std::int64_t bytes) {
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
   const std::lock_guard lock(mutex);
-  if (is_capturing(stream)) return stream->capture->nodes.push_back(std::move(work));
+  if (HostGraph* graph = stream->capture) {
+    graph->nodes.push_back({std::move(work), graph->next_parents});
+    graph->next_parents = {&graph->nodes.back()};
+    return;
+  }
   stream->waiting.push_back(std::move(work));
   if (stream->waiting.size() > queue_length) stream->run_until(stream->done + 1);
 }
@@ -148,6 +167,23 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream, cudaGraphNode_t* nodes, std::nullptr_t,
+                                                std::size_t count, unsigned flags) {
+  if (!is_capturing(stream) || flags != cudaStreamSetCaptureDependencies) return refuse();
+  stream->capture->next_parents.assign(nodes, nodes + count);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, std::nullptr_t,
+                                     std::nullptr_t, const cudaGraphNode_t** nodes, std::nullptr_t,
+                                     std::size_t* count) {
+  if (!is_capturing(stream)) return refuse();
+  *status = cudaStreamCaptureStatusActive;
+  *nodes = stream->capture->next_parents.data();
+  *count = stream->capture->next_parents.size();
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   if (!is_capturing(stream)) return refuse();
   *graph = std::exchange(stream->capture, nullptr);
@@ -158,14 +194,16 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
                                  unsigned long long /*flags*/) {
-  *executable = new HostGraph(*graph);
+  *executable = new HostGraph{graph->stream, graph->frees_before};
+  // Late nodes go as early as their edges allow, so that a missing edge changes the results.
+  for (auto node = graph->nodes.rbegin(); node != graph->nodes.rend(); ++node) (*executable)->place(*node);
   return cudaSuccess;
 }
 
 // Any buffer that was freed since the capture might be one that the graph uses.
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
   if (!is_current(stream) || stream != graph->stream || stream->frees != graph->frees_before) return refuse();
-  for (const auto& node : graph->nodes) enqueue(stream, node);
+  for (const auto& work : graph->order) enqueue(stream, work);
   return cudaSuccess;
 }
 
@@ -252,18 +290,7 @@ cudaError_t cudaMallocHost(void** buffer, std::size_t bytes) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* target, const void* source, std::size_t bytes, cudaMemcpyKind kind,
-                            cudaStream_t stream) {
-  const std::lock_guard lock(mutex);
-  const auto size = static_cast<std::int64_t>(bytes);
-  if (!is_current(stream) || is_on_device(source, size) != (kind != cudaMemcpyHostToDevice) ||
-      is_on_device(target, size) != (kind != cudaMemcpyDeviceToHost))
-    return refuse();
-  // A copy from pageable memory may wait for the stream.
-  if (buffer_holding(source, bytes) == nullptr) cudaStreamSynchronize(stream);
-  enqueue(stream, [=] {
-    std::memcpy(target, source, bytes);
-    uploads += kind == cudaMemcpyHostToDevice ? 1 : 0;
-  });
+cudaError_t cudaMemGetInfo(std::size_t* available, std::size_t* total) {
+  *available = *total = capacity;
   return cudaSuccess;
 }
