@@ -57,16 +57,7 @@ class Unfolded {
     return is_product(conv_) ? shares : patches_adjoint(conv_, shares);
   }
   Tensor kernel_gradient(const Tensor& x, const Tensor& dy) const {
-    // The result is small and the sum long, so it is cut into parts for the GPU to take side by side.
-    const Index rows = dy.size() / conv_.filters;
-    const Index tiles = ceil_div(conv_.kernel.size() / conv_.filters, 64) * ceil_div(conv_.filters, 64);
-    Index parts = conv_.groups > 1 ? 1 : std::max<Index>(std::min(512 / tiles, rows / 64), 1);
-    while (rows % parts != 0) --parts;
-    const auto cut = [&](const Tensor& matrices) {
-      return matrices.view({conv_.groups * parts, rows / parts, matrices.shape()[-1]});
-    };
-    const Tensor sums = cuda::matmul(cut(windows(x)), cut(by_group(dy)), {.a = true}, conv_.precision);
-    return parts == 1 ? swapped(sums) : cuda::reduce(Reduction::sum, sums, sums.shape().with(0, 1));
+    return swapped(cuda::matmul(windows(x), by_group(dy), {.a = true}, conv_.precision));
   }
 
  private:
@@ -136,26 +127,43 @@ class EvenlyPadded {
   Geometry even_;
 };
 
-/// Whether a pass goes to cuBLAS. It follows from the shape, so that runs repeat.
+/// Whether a pass goes to cuBLAS. It follows from the shape, so that runs repeat, and was tuned on an H200.
 bool unfolds(Pass pass, const Conv& conv, DType dtype) {
   // cuDNN is not dependable in float64 with the channels last.
   if (dtype == DType::float64 || is_product(conv)) return true;
   constexpr Index max_patches = 1 << 26;  // elements
   const Index windows = conv.output.size() / conv.filters;
-  if (conv.groups > 1 || windows > max_patches / (conv.kernel.size() / conv.filters)) return false;
+  const Index patch = conv.kernel.size() / conv.filters;
+  if (conv.groups > 1 || windows > max_patches / patch) return false;
   if (spool::cuda::tf32_is_allowed() || conv.precision == Precision::bfloat16)
-    return pass == Pass::kernel && conv.channels < 16;
+    return windows <= 1024 || (pass == Pass::kernel && patch <= 64);
   // Of cuDNN's deterministic engines for this pass, only that for 3 x 3 at stride 1 is fast.
   if (pass == Pass::kernel)
-    return is_strided(conv) || conv.channels < 32 || conv.kernel.slice(0, -2) != Shape{3, 3};
-  // Many filters repay the copy. At a stride, cuDNN's input gradient mostly multiplies zeros.
-  return conv.filters >= 128 || (pass == Pass::input && is_strided(conv));
+    return is_strided(conv) || conv.channels < 64 || conv.kernel.slice(0, -2) != Shape{3, 3};
+  // The others need many windows to fill a GPU, and are slow at a stride. Few channels favour it only
+  // forward.
+  if (windows <= 8192) return true;
+  return pass == Pass::input ? is_strided(conv) || conv.channels < 8 : is_strided(conv) && conv.channels >= 8;
 }
 
 Tensor output_of(const Conv& conv, const Tensor& x, const Tensor& kernel) {
   if (x.size() == 0) return empty_like(x, conv.output);
   if (unfolds(Pass::output, conv, x.dtype())) return Unfolded(conv).output(x, kernel).view(conv.output);
   return EvenlyPadded(conv).output(x, kernel).view(conv.output);
+}
+
+/// At stride 1 the input's gradient is a convolution too, of `dy` with the kernel turned round.
+Tensor reversed_output(const Conv& conv, const Tensor& dy, const Tensor& kernel) {
+  Conv reversed = conv;
+  std::swap(reversed.input, reversed.output);
+  std::swap(reversed.channels, reversed.filters);
+  std::swap(reversed.kernel[-2], reversed.kernel[-1]);
+  for (WindowAxis& axis : reversed.window) {
+    std::swap(axis.input, axis.output);
+    axis.before = axis.span() - 1 - axis.before;
+  }
+  const Tensor taps = kernel.view({conv.kernel.slice(0, -2).size(), conv.channels, conv.filters});
+  return output_of(reversed, dy, cuda::transpose(cuda::flip(taps, {0}), {0, 2, 1}));
 }
 
 Tensor kernel_gradient(const Conv& conv, const Tensor& x, const Tensor& dy) {
@@ -196,6 +204,8 @@ Tensor conv_transpose(const Conv& conv, const Tensor& dy, const Tensor& kernel) 
   if (dy.size() == 0) return empty_like(dy, conv.input);
   if (unfolds(Pass::input, conv, dy.dtype()))
     return Unfolded(conv).input_gradient(dy, kernel).view(conv.input);
+  // cuDNN's forward engines are faster than those for this pass, which repays turning a kernel of some size.
+  if (conv.groups == 1 && !is_strided(conv) && conv.channels >= 32) return reversed_output(conv, dy, kernel);
   return EvenlyPadded(conv).input_gradient(dy, kernel).view(conv.input);
 }
 

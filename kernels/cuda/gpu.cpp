@@ -76,8 +76,9 @@ int device_count() {
 
 void* allocate(Device device, std::size_t bytes) {
   if (bytes == 0) return nullptr;
-  const auto lock = use(device);
-  return state_of<Gpu>(device).buffers.allocate(bytes);
+  Gpu& gpu = state_of<Gpu>(device);
+  const std::lock_guard lock(gpu.mutex);
+  return gpu.buffers.allocate(bytes);
 }
 
 void release(Device device, void* buffer) noexcept {

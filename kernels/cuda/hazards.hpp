@@ -38,7 +38,7 @@ using FindBuffer = std::function<std::uintptr_t(std::uintptr_t)>;
 /// writes.
 class Hazards {
  public:
-  static constexpr std::size_t max_launches = 1024;
+  static constexpr std::size_t max_launches = 256;
 
   explicit Hazards(FindBuffer find_buffer) : find_buffer_(std::move(find_buffer)) {}
 

@@ -1,8 +1,9 @@
 #include "spool/kernels/cuda/memory.hpp"
 
-#include <cstring>
+#include <algorithm>
 #include <limits>
 
+#include "spool/kernels/cpu/threads/parallel.hpp"
 #include "spool/kernels/cuda/gpu.hpp"
 
 namespace spool::kernels::cuda {
@@ -12,6 +13,13 @@ constexpr std::size_t block_size = 16 << 20;
 constexpr std::size_t staging_alignment = 128;
 // Enough to fill the bus, and few enough to leave the GPU to the kernels beside them.
 constexpr Index bus_threads = 16384;
+
+/// One thread would take longer over a batch of pictures than the bus does.
+void copy_on_host(const std::byte* source, std::byte* target, std::size_t bytes) {
+  constexpr Index piece = 1 << 20;
+  cpu::for_blocks(static_cast<Index>(bytes), piece, piece / 4,
+                  [&](Index begin, Index end) { std::copy(source + begin, source + end, target + begin); });
+}
 
 }  // namespace
 
@@ -86,6 +94,7 @@ std::uintptr_t Buffers::start_of(std::uintptr_t address) const {
 }
 
 void* Buffers::from_pool(std::size_t bytes) {
+  const auto in_use = cuda::use(device_);
   void* buffer = nullptr;
   const auto is_granted = [&] {
     const cudaError_t status = cudaMallocFromPoolAsync(&buffer, bytes, pool_, stream_);
@@ -126,7 +135,7 @@ void Staging::upload(std::span<const std::byte> source, std::byte* target) {
   ++queue_.counts().uploads;
   while (!source.empty()) {
     const std::span<std::byte> staged = take(source.size());
-    std::memcpy(staged.data(), source.data(), staged.size());
+    copy_on_host(source.data(), staged.data(), staged.size());
     copy_bytes(device_, staged, target, bus_threads);
     source = source.subspan(staged.size());
     target += staged.size();
@@ -138,7 +147,7 @@ void Staging::download(const std::byte* source, std::span<std::byte> target) {
     const std::span<std::byte> staged = take(target.size());
     copy_bytes(device_, {source, staged.size()}, staged.data(), bus_threads);
     synchronize(device_);
-    std::memcpy(target.data(), staged.data(), staged.size());
+    copy_on_host(staged.data(), target.data(), staged.size());
     source += staged.size();
     target = target.subspan(staged.size());
   }

@@ -8,10 +8,10 @@ namespace spool::kernels::cuda {
 namespace {
 
 constexpr std::size_t shortest_graph = 3;
-// After a wait the GPU is idle, so the first run is short. Each later one is as long as all before it, which
-// the GPU works on while the host prepares it.
+// After a wait the GPU is idle, so the first runs are short. Later ones grow, since a graph starts only when
+// the one before has ended whole.
 constexpr std::size_t first_run = 32;
-constexpr int sightings_to_capture = 3;
+constexpr int sightings_to_capture = 2;
 constexpr std::size_t max_sightings = 4096;
 constexpr std::size_t max_graphs = 256;
 
@@ -21,29 +21,42 @@ std::string_view Queue::Run::key(std::size_t launch) const {
   return std::string_view(keys).substr(0, ends[launch]).substr(launch == 0 ? 0 : ends[launch - 1]);
 }
 
+void Queue::Run::clear() {
+  launches.clear();
+  keys.clear();
+  ends.clear();
+  hashes.clear();
+  started = 0;
+}
+
 void Queue::add(Launch launch) {
-  Run run = std::exchange(run_, {});  // An error ends it
-  const std::size_t before = run.hashes.empty() ? 0 : run.hashes.back();
-  run.ends.push_back(run.keys.size());
-  run.hashes.push_back(before * 31 + std::hash<std::string_view>()(run.key(run.launches.size())));
-  run.launches.push_back(std::move(launch));
-  if (run.started > 0 || !spool::cuda::graphs_are_allowed() || !beginnings_.contains(run.hashes.back()))
-    start_held(run);
-  run_ = std::move(run);
-  if (run_.launches.size() >= std::clamp(since_wait_, first_run, Hazards::max_launches)) flush();
+  try {
+    const std::size_t before = run_.hashes.empty() ? 0 : run_.hashes.back();
+    run_.ends.push_back(run_.keys.size());
+    run_.hashes.push_back(before * 31 + std::hash<std::string_view>()(run_.key(run_.launches.size())));
+    run_.launches.push_back(std::move(launch));
+    if (run_.started > 0 || !spool::cuda::graphs_are_allowed() || !beginnings_.contains(run_.hashes.back()))
+      start_held(run_);
+  } catch (...) {
+    run_.clear();
+    throw;
+  }
+  if (run_.launches.size() >= std::clamp(since_wait_ / 2, first_run, Hazards::max_launches)) flush();
 }
 
 void Queue::flush() {
-  Run run = std::exchange(run_, {});
+  Run run = std::exchange(run_, {});  // An error ends it
   since_wait_ += run.launches.size();
   ++ended_runs_;
   if (const auto known = graphs_.find(run.keys); known != graphs_.end() && run.started == 0) {
     check(cudaGraphLaunch(known->second.get(), stream_), "starting a graph");
     counts_.in_graphs += std::ssize(run.launches);
-    return;
+  } else {
+    start_held(run);
+    if (run.launches.size() >= shortest_graph && spool::cuda::graphs_are_allowed()) remember(run);
   }
-  start_held(run);
-  if (run.launches.size() >= shortest_graph && spool::cuda::graphs_are_allowed()) remember(run);
+  run.clear();
+  run_ = std::move(run);  // for its capacity
 }
 
 void Queue::wait() {

@@ -19,8 +19,8 @@ using Launch = std::function<void(cudaStream_t)>;
 
 /// Puts launches on a stream, and turns those that keep coming in one order into a CUDA graph.
 ///
-/// A *run* is the launches between two flushes, such as a part of a training step. One that has come three
-/// times is captured. From then on, launches are held back for as long as they agree with a captured run, and
+/// A *run* is the launches between two flushes, such as a part of a training step. One that has come twice
+/// is captured. From then on, launches are held back for as long as they agree with a captured run, and
 /// if they do to the end, its graph starts in their place. So a launch that is new starts at once, and its
 /// error is thrown by the op that caused it. In a graph, launches run side by side where Hazards allows it.
 class Queue {
@@ -49,6 +49,7 @@ class Queue {
   using Graph = std::shared_ptr<std::remove_pointer_t<cudaGraphExec_t>>;
   struct Run {
     std::string_view key(std::size_t launch) const;
+    void clear();
 
     std::vector<Launch> launches;
     std::string keys;

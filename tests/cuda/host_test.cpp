@@ -124,6 +124,8 @@ TEST_CASE("allowing TF32 reaches cuDNN and cuBLAS, for float32 alone") {
     const Tensor x = Tensor::full({1, 2, 2, 1}, factor, dtype, "cuda");
     const double kept = dtype == DType::float32 ? 1 : factor * factor;
     CHECK(ops::conv(x, x.view({2, 2, 1, 1})).item() == 4 * kept);
+    CHECK(close(ops::conv(x.view({1, 2, 2}), x.view({2, 1, 2})), {2 * kept, 2 * kept},
+                0));  // Groups go to cuDNN
     CHECK(ops::matmul(x.view({4}), x.view({4})).item() == 4 * kept);
   }
   cuda::allow_tf32(false);
@@ -133,6 +135,7 @@ TEST_CASE("bfloat16 selects the tensor cores of cuDNN and cuBLAS") {
   const kernels::PrecisionScope scope(kernels::Precision::bfloat16);
   const Tensor x = Tensor::full({1, 2, 2, 1}, 1 + std::ldexp(1, -13), DType::float32, "cuda");
   CHECK(ops::conv(x, x.view({2, 2, 1, 1})).item() == 4);
+  CHECK(close(ops::conv(x.view({1, 2, 2}), x.view({2, 1, 2})), {2, 2}, 0));  // Groups go to cuDNN
   const Tensor row =
       Tensor::full({4}, 1 + std::ldexp(1, -9), DType::float32, "cuda");  // which TF32 would keep
   CHECK(ops::matmul(row, row).item() == 4);

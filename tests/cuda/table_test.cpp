@@ -162,19 +162,24 @@ void Trial::convolutions() {
                                 {{2, 2, 3}, {1, 3, 2}, {9}, {3, 0}},
                                 {{2, 4, 5, 3, 2}, {2, 3, 1, 2, 3}, {{2, 1, 2}, "same"}},
                                 {{1, 1, 4, 4, 2}, {3, 3, 3, 2, 2}, {1, "same"}},
-                                {{4, 8, 8, 2}, {3, 3, 2, 3}, {1, "same"}},
-                                {{1, 4, 4, 32}, {3, 3, 32, 2}, {1, "same"}},
+                                // Only large ones go to cuDNN, unless they have groups.
+                                {{1, 4, 4, 64}, {3, 3, 64, 2}, {1, "same"}},
+                                {{2, 4200, 8}, {3, 8, 2}, {1, "causal", 2}},
+                                {{1, 184, 183, 1}, {3, 3, 1, 2}, {2, "same"}},
+                                {{1, 20, 21, 22, 2}, {2, 3, 1, 2, 3}, {1, "same"}},
+                                {{1, 91, 92, 32}, {2, 3, 32, 2}, {1, "same"}},
                                 {{0, 5, 5, 3}, {3, 3, 3, 2}}};
   for (const Case& each : cases) {
     Conv geometry = ops::detail::conv_geometry("", each.input, each.kernel, each.options, each.margins);
     geometry.exactness = Exactness::direct;
     // Views, so that most do not start on a multiple of 16 bytes.
-    const auto rows = [&](const Shape& shape) {
-      return noise({shape.size() + 1}).rows(1, shape.size()).view(shape);
+    const auto rows = [&](const Shape& shape, double scale = 1) {
+      return (noise({shape.size() + 1}) * scale).rows(1, shape.size()).view(shape);
     };
     const Tensor x = rows(each.input);
     const Tensor kernel = rows(each.kernel);
-    const Tensor dy = rows(geometry.output);
+    const Tensor dy =
+        rows(geometry.output, geometry.output.size() > 8192 ? 0.05 : 1);  // to keep long sums near 1
     const Tensor bias = noise({geometry.filters});
     KEEP(conv, geometry, x, kernel,
          {.scale = bias * 2, .bias = bias, .residual = dy, .activation = {Function::gelu}});
@@ -342,21 +347,24 @@ TEST_CASE("random numbers have the CPU's bits") {
 }
 
 TEST_CASE("a NaN spoils only its own windows, and equal windows tie") {
-  std::vector<double> cells(16 * 16 * 32, 0.3);
-  cells[0] = NAN;
-  const Tensor y =
-      ops::conv(test::tensor({1, 16, 16, 32}, cells).to("cuda"), test::noise({3, 3, 32, 32}, 1).to("cuda"));
-  CHECK(ops::sum(ops::cast(ops::isnan(y), DType::float32)).item() == 32);
-  const Tensor rest = y.view({14 * 14, 32}).rows(1, 14 * 14 - 1);
-  CHECK(test::close(ops::max(rest, {.axis = 0}), ops::min(rest, {.axis = 0}), 0));
+  for (const Index side : {16, 96}) {  // for cuBLAS and for cuDNN
+    std::vector<double> cells(static_cast<std::size_t>(side * side * 32), 0.3);
+    cells[0] = NAN;
+    const Tensor y = ops::conv(test::tensor({1, side, side, 32}, cells).to("cuda"),
+                               test::noise({3, 3, 32, 32}, 1).to("cuda"));
+    CHECK(ops::sum(ops::cast(ops::isnan(y), DType::float32)).item() == 32);
+    const Index windows = y.size() / 32;
+    const Tensor rest = y.view({windows, 32}).rows(1, windows - 1);
+    CHECK(test::close(ops::max(rest, {.axis = 0}), ops::min(rest, {.axis = 0}), 0));
+  }
 }
 
 TEST_CASE("float32 is exact unless TF32 is allowed") {
   const double factor = 1 + std::ldexp(1, -13);  // TF32 rounds it to 1
-  const Tensor x = Tensor::full({4, 16, 16, 64}, factor, DType::float32, "cuda");
+  const Tensor x = Tensor::full({4, 48, 48, 64}, factor, DType::float32, "cuda");
   const auto ones = [](const Shape& shape) { return Tensor::full(shape, 1, DType::float32, "cuda"); };
   const auto means = [&] {
-    return std::array{ops::max(ops::conv(x, ones({2, 2, 64, 64}))).item() / 256,
+    return std::array{ops::max(ops::conv(x, ones({2, 2, 64, 16}))).item() / 256,
                       ops::max(ops::matmul(x, ones({64, 64}))).item() / 64};
   };
   for (const double mean : means()) CHECK(mean == factor);
