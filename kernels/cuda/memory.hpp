@@ -33,7 +33,7 @@ class Buffers {
 
  private:
   struct Buffer {
-    auto operator<=>(const Buffer&) const = default;
+    auto operator<=>(const Buffer&) const = default;  // NOLINT(modernize-use-nullptr)
 
     std::size_t size;
     std::int64_t home;  ///< or 0

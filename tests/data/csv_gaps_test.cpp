@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "spool/autograd/ops.hpp"
 #include "spool/data/csv.hpp"
 #include "spool/data/windows.hpp"
 #include "support/check.hpp"
