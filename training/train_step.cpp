@@ -132,8 +132,8 @@ Logs run_train_step(const Model& model, const Batch& part, const Replicas& repli
   check_trainable(model, *compiled, weights);
   const Share share(part, replicas);
 
-  Rollback statistics(
-      model.non_trainable_weights());  // A forward pass may change these, such as a moving mean
+  // A forward pass may change these, such as a moving mean.
+  Rollback statistics(model.non_trainable_weights());
   // The replicas' totals are added up, so only one of them starts from those of the earlier steps.
   Totals totals = replicas.rank() == 0 ? compiled->totals : Totals(compiled->totals.size());
   std::vector<Tensor> gradients(weights.size());

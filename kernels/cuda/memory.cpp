@@ -10,7 +10,7 @@ namespace spool::kernels::cuda {
 namespace {
 
 constexpr std::size_t block_size = 16 << 20;
-constexpr std::size_t staging_alignment = 128;
+constexpr Index staging_alignment = 128;
 // Enough to fill the bus, and few enough to leave the GPU to the kernels beside them.
 constexpr Index bus_threads = 16384;
 
@@ -103,9 +103,11 @@ void* Buffers::from_pool(std::size_t bytes) {
   };
   // Sizes that never come again would pile up here, whereas the pool can cut them to any size.
   if (all_bytes_ > 3 * peak_live_bytes_ + 8 * max_resting_bytes_) return_unused_to_pool();
-  if (!is_granted() && (trim(), !is_granted())) {
-    fail("{} is out of memory: {} bytes are needed, beside the {} in use. Try a smaller batch", device_,
-         bytes, live_bytes_);
+  if (!is_granted()) {
+    trim();
+    if (!is_granted())
+      fail("{} is out of memory: {} bytes are needed, beside the {} in use. Try a smaller batch", device_,
+           bytes, live_bytes_);
   }
   sizes_.emplace(reinterpret_cast<std::uintptr_t>(buffer), bytes);
   all_bytes_ += bytes;
@@ -157,7 +159,7 @@ std::span<std::byte> Staging::take(std::size_t bytes) {
   if (used_ == block_size) turn();
   const std::span room(static_cast<std::byte*>(blocks_[current_].memory) + used_,
                        std::min(bytes, block_size - used_));
-  used_ += (room.size() + staging_alignment - 1) / staging_alignment * staging_alignment;
+  used_ += static_cast<std::size_t>(round_up(std::ssize(room), staging_alignment));
   return room;
 }
 

@@ -53,7 +53,11 @@ SPOOL_GPU Index lower_bound(const Pick* picks, const Axes& lists, const Axes::Pl
                             Index end, Index index) {
   while (begin < end) {
     const Index middle = (begin + end) / 2;
-    picks[lists.offset(list, middle)].index < index ? begin = middle + 1 : end = middle;
+    if (picks[lists.offset(list, middle)].index < index) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
   }
   return begin;
 }

@@ -158,7 +158,7 @@ void update(const Update& step, std::span<const UpdateTarget> targets) {
       if (found[left / 2].first_thread <= i) found += left / 2;
     }
     const Target target = *found;
-    const Columns columns{i - target.first_thread, (target.size + 3) / 4, target.size};
+    const Columns columns{i - target.first_thread, ceil_div(target.size, 4), target.size};
     target.is_wide ? update_columns<double>(target, columns) : update_columns<float>(target, columns);
   });
 }
